@@ -1,0 +1,3 @@
+from earlyeval_adapter.adapter import Adapter
+
+adapter = Adapter(name="openhands")

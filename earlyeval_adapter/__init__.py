@@ -1,0 +1,1 @@
+"""Stop agent evaluation runs once their result is plain."""

@@ -1,0 +1,3 @@
+from earlyeval_adapter.cli import main
+
+main(prog_name="earlyeval")

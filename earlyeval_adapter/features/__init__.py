@@ -1,0 +1,1 @@
+"""From steps to numbers, a step at a time, by the same code live and in training."""

@@ -1,0 +1,97 @@
+"""What a recipe must provide. Scoring a run has three stages, split by what each depends on:
+
+    steps --encoder--> block --reader--> readings --outlook--> scores
+          (the run)          (the model)          (the sweep so far)
+
+The encoder and the reader keep state and take the next steps in batches of any size. A live run
+gives them one step, and training gives them a whole run, with the same result.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, Self
+
+import numpy as np
+from attrs import field, frozen
+from numpy.typing import NDArray
+
+from earlyeval_adapter.policy.rules import Scores
+from earlyeval_adapter.runs.schema import Run, Step
+
+if TYPE_CHECKING:
+    from earlyeval_adapter.features.reference import Reference
+    from earlyeval_adapter.ledger.records import RunRecord
+
+Floats = NDArray[np.float64]
+#: A recipe's features of some consecutive steps: arrays of numbers, and no text.
+Block = Any
+Encoder = Callable[[Sequence[Step]], Block]
+#: Scores from readings, a row a step, given how many steps came before them.
+Outlook = Callable[[Floats, int], Scores]
+
+
+class Reader(Protocol):
+    def read(self, block: Block) -> Floats:
+        """The heads' output for the next steps, a row a step."""
+
+    def drivers(self, row: int, verdict: str) -> dict[str, float]:
+        """The features that pushed that row of the last block most towards `verdict`."""
+
+
+class Belief(Protocol):
+    """What has been learned about the agent of one sweep."""
+
+    def observe(self, run: RunRecord) -> None:
+        """Called as a run ends, and again if its outcome comes later."""
+
+    def outlook(self, task: str) -> Outlook:
+        """For a run that starts now. Later observations do not change it."""
+
+
+@frozen
+class Example:
+    """A finished, graded run to learn from."""
+
+    #: Without its prompt and steps.
+    run: Run
+    steps: int
+    block: Block
+
+
+@frozen(kw_only=True)
+class Training:
+    """Everything that a recipe may learn from. Tasks are named by `task_key`, except in runs."""
+
+    examples: Sequence[Example]
+    #: Results without trajectories: agent -> task -> (passes, attempts).
+    outcomes: Mapping[str, Mapping[str, tuple[int, int]]] = field(factory=dict)
+    references: Mapping[str, Reference] = field(factory=dict)
+    #: A predictor of the same recipe, whose history this one adds to.
+    base: Any = None
+    #: Settings of the recipe, by the names in its `OPTIONS`.
+    options: Mapping[str, float] = field(factory=dict)
+
+
+class Predictor(Protocol):
+    """A recipe is a class with these members, and a trained model is an instance of it."""
+
+    @staticmethod
+    def encoder(prompt: str) -> Encoder: ...
+
+    @classmethod
+    def fit(cls, training: Training) -> Self:
+        """Raises InputError, saying what is needed, when there is too little to learn from."""
+
+    @classmethod
+    def load(cls, parts: Mapping[str, bytes]) -> Self: ...
+
+    def dump(self) -> dict[str, bytes]:
+        """Named parts of the model file: no pickle, and no text of any run."""
+
+    def reader(self, task: str) -> Reader: ...
+
+    def belief(self) -> Belief: ...
+
+    def price(self, budget: float, heads: Sequence[str]) -> float:
+        """The risk per remaining step at which these heads make `budget` wrong stops per 100."""

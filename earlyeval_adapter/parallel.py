@@ -1,0 +1,37 @@
+"""Work over many items through joblib, with a progress bar on a terminal."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+#: Starting workers takes about a second, which fewer light items than this never win back.
+_WORTH_WORKERS = 200
+
+
+def parallel_map(
+    function: Callable[..., T],
+    items: Sequence[Any],
+    *shared: Any,
+    jobs: int = 1,
+    label: str = "",
+    light: bool = False,
+) -> list[T]:
+    """`function(item, *shared)` for each item, in order. `jobs=-1` uses every core."""
+    results: Iterable[T]
+    if jobs == 1 or len(items) < (_WORTH_WORKERS if light else 2):
+        results = (function(item, *shared) for item in items)
+    else:
+        from joblib import Parallel, delayed
+
+        calls = (delayed(function)(item, *shared) for item in items)
+        results = Parallel(n_jobs=jobs, return_as="generator")(calls)
+    if label and sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import track
+
+        results = track(results, label, len(items), console=Console(stderr=True), transient=True)
+    return list(results)

@@ -1,0 +1,1 @@
+"""From scores to decisions. A policy judges; it never acts."""

@@ -1,0 +1,1 @@
+"""The step schema, and reading saved runs into it."""

@@ -1,0 +1,69 @@
+"""Chat-completions messages as steps. Several hosts log a run this way."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from earlyeval_adapter.runs.schema import Call, Step
+
+Message = Mapping[str, Any]
+
+
+def text_of(content: Any) -> str:
+    """The text of a string, a content part or a list of parts. Images and nulls have none."""
+    if isinstance(content, str):
+        return content
+    if isinstance(content, Mapping):
+        return text_of(content.get("text") or content.get("content"))
+    if isinstance(content, list | tuple):
+        return join(map(text_of, content))
+    return ""
+
+
+def join(texts: Iterable[str]) -> str:
+    return "\n".join(filter(None, texts))
+
+
+def call_of(tool: str | None, arguments: Any) -> Call:
+    """A call whose arguments may still be a model's JSON text, valid or not."""
+    if isinstance(arguments, str):
+        try:
+            parsed = json.loads(arguments or "{}")
+        except (ValueError, RecursionError):
+            parsed = None
+        arguments = parsed if isinstance(parsed, dict) else arguments
+    if not isinstance(arguments, Mapping):
+        arguments = {} if arguments is None else {"raw": arguments}
+    return Call(str(tool or ""), arguments)
+
+
+def prompt_of(messages: Iterable[Message]) -> str:
+    """The first thing that the user said."""
+    return next((text_of(m.get("content")) for m in messages if m.get("role") == "user"), "")
+
+
+def turns(messages: Iterable[Message]) -> Iterator[tuple[Message, list[Message]]]:
+    """Each assistant message, with the messages that answer it."""
+    response: Message | None = None
+    replies: list[Message] = []
+    for message in messages:
+        if message.get("role") != "assistant":
+            replies.append(message)
+            continue
+        if response is not None:
+            yield response, replies
+        response, replies = message, []
+    if response is not None:
+        yield response, replies
+
+
+def step_of(response: Message, replies: Iterable[Message]) -> Step:
+    functions = (call["function"] for call in response.get("tool_calls") or ())
+    parts = ("reasoning_content", "thinking", "content")
+    return Step(
+        thought=join(text_of(response.get(part)) for part in parts),
+        calls=[call_of(function.get("name"), function.get("arguments")) for function in functions],
+        observation=join(text_of(reply.get("content")) for reply in replies),
+    )

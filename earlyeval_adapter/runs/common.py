@@ -1,0 +1,96 @@
+"""The common schema: JSON Lines, a run a line."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from attrs import has
+from cattrs import BaseValidationError, Converter, transform_error
+
+from earlyeval_adapter.adapter import Source
+from earlyeval_adapter.runs.files import peek, read_lines
+from earlyeval_adapter.runs.schema import Run, Skipped, Step
+
+FORMAT = 1
+
+
+def find(path: Path, *, named: bool = False) -> Source | None:
+    """A file in the common schema. One that the user `named` gets the benefit of the doubt."""
+    if not path.is_file():
+        return None
+    if named or (path.suffix == ".jsonl" and _looks_like_ours(peek(path))):
+        return Source(path, path, read)
+    return None
+
+
+def _looks_like_ours(start: bytes) -> bool:
+    return b'"format"' in start and any(key in start for key in (b'"sweep"', b'"task"', b'"steps"'))
+
+
+def read(path: Path) -> Iterator[Run | Skipped]:
+    return read_lines(path, run_from_json)
+
+
+def run_from_json(row: Any) -> Run:
+    if not isinstance(row, dict) or "format" not in row:
+        raise ValueError("not a run in any known format")
+    if row["format"] != FORMAT:
+        raise ValueError(f"format {row['format']!r}, but this release reads format {FORMAT}")
+    return _structure({"run": row["task"], **_present(row)}, Run).stamped(
+        {"stopped": True, "finish_chance": row.get("finish_chance", 1)}
+        if row.get("stopped")
+        else None
+    )
+
+
+def step_from_json(row: Any) -> Step:
+    step: Step = _structure(row, Step)
+    return step
+
+
+def to_json(value: Run | Step) -> dict[str, Any]:
+    row: dict[str, Any] = _converter().unstructure(value)
+    if isinstance(value, Step):
+        return row
+    head = {"format": FORMAT, "sweep": value.sweep, "task": value.task, "run": value.run}
+    return {**head, "resolved": value.resolved, "prompt": value.prompt, "steps": [], **row}
+
+
+def to_line(run: Run) -> str:
+    return json.dumps(to_json(run), separators=(",", ":")) + "\n"
+
+
+def _structure(row: Any, kind: type[Any]) -> Any:
+    try:
+        return _converter().structure(row, kind)
+    except BaseValidationError as error:
+        raise ValueError("; ".join(transform_error(error)[:3])) from error
+
+
+def _present(row: dict[str, Any]) -> dict[str, Any]:
+    """A null means the same as a key left out."""
+    return {key: value for key, value in row.items() if value is not None}
+
+
+def _boolean(value: Any, _: type) -> bool:
+    # `bool("false")` is true: a label misread that way would be a wrong score.
+    if value not in (True, False):
+        raise ValueError(value)
+    return bool(value)
+
+
+@cache
+def _converter() -> Converter:
+    converter = Converter(omit_if_default=True, unstruct_collection_overrides={tuple: list})
+    converter.register_structure_hook(bool, _boolean)
+
+    def without_nulls(kind: type) -> Any:
+        structure = converter.gen_structure_attrs_fromdict(kind)
+        return lambda row, _: structure(_present(row), kind)
+
+    converter.register_structure_hook_factory(has, without_nulls)
+    return converter

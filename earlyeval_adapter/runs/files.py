@@ -1,0 +1,78 @@
+"""Reading JSON within stated limits, with errors that name the file."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from earlyeval_adapter.errors import InputError
+from earlyeval_adapter.runs.schema import Skipped
+
+T = TypeVar("T")
+
+#: For one JSON file, or one line of a JSON Lines file.
+MAX_BYTES = 256 * 2**20
+_TOO_LARGE = f"larger than the limit of {MAX_BYTES // 2**20} MiB"
+
+#: What a reader raises on valid JSON of the wrong shape, or on a file that has gone.
+UNREADABLE = (
+    InputError,
+    OSError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    OverflowError,
+    RecursionError,
+)
+
+
+def reason(error: BaseException) -> str:
+    """Why a reader gave up, in a user's words."""
+    match error:
+        case json.JSONDecodeError() if not error.doc.strip():
+            return "empty"
+        case json.JSONDecodeError():
+            return f"not valid JSON, or cut off: {error.msg} (character {error.pos})"
+        case RecursionError():
+            return "nested too deeply"
+        case KeyError():
+            return f"has no {error}"
+        case OSError():
+            return error.strerror or str(error)
+        case InputError() | ValueError():
+            return str(error)
+    return f"not laid out as expected ({error})"
+
+
+def read_json(path: Path) -> Any:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError(_TOO_LARGE)
+        return json.loads(path.read_bytes())
+    except UNREADABLE as error:
+        raise InputError(f"{path}: {reason(error)}") from error
+
+
+def read_lines(path: Path, convert: Callable[[Any], T]) -> Iterator[T | Skipped]:
+    """Stream a JSON Lines file through `convert`. A bad line costs only itself."""
+    with path.open("rb") as file:
+        for number, line in enumerate(iter(partial(file.readline, MAX_BYTES + 1), b""), 1):
+            if len(line) > MAX_BYTES:
+                yield Skipped(f"{path}:{number}", _TOO_LARGE)
+                while line and not line.endswith(b"\n"):
+                    line = file.readline(2**20)
+            elif not line.isspace():
+                try:
+                    yield convert(json.loads(line))
+                except UNREADABLE as error:
+                    yield Skipped(f"{path}:{number}", reason(error))
+
+
+def peek(path: Path, size: int = 4096) -> bytes:
+    """The start of a file, to recognise its format by."""
+    with path.open("rb") as file:
+        return file.read(size)

@@ -1,0 +1,129 @@
+"""From paths to sweeps: find the sources, read them in parallel, and name the result."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from attrs import evolve, frozen
+
+from earlyeval_adapter.adapter import Source, adapters
+from earlyeval_adapter.errors import InputError
+from earlyeval_adapter.parallel import parallel_map
+from earlyeval_adapter.runs import common
+from earlyeval_adapter.runs.files import UNREADABLE, reason
+from earlyeval_adapter.runs.schema import Run, Skipped
+
+T = TypeVar("T")
+
+
+@frozen
+class SavedSweep(Generic[T]):
+    name: str
+    #: Each run without its prompt and steps, beside what `digest` made of the whole run.
+    runs: list[tuple[Run, T]]
+    skipped: list[Skipped]
+
+
+def read_sweeps(
+    paths: Iterable[Path], digest: Callable[[Run], T], *, jobs: int = 1
+) -> list[SavedSweep[T]]:
+    """Read every run under `paths`. Only its digest is kept, so the logs need not fit in memory."""
+    paths = list(paths)
+    sources = list({source.path: source for path in paths for source in _sources(path)}.values())
+    results = parallel_map(_read, sources, digest, jobs=jobs, label="Reading", light=True)
+
+    runs: dict[tuple[Path, str], dict[tuple[str, str, str], tuple[Run, T]]] = defaultdict(dict)
+    skipped: dict[Path, list[Skipped]] = defaultdict(list)
+    for source, items in zip(sources, results, strict=True):
+        for item in items:
+            if isinstance(item, Skipped):
+                skipped[source.sweep].append(item)
+                continue
+            run = item[0]
+            sweep, key = runs[source.sweep, run.sweep], (run.agent, run.task, run.run)
+            if key in sweep:
+                why = f"run {run.run} appears twice; the later one is used"
+                skipped[source.sweep].append(Skipped(str(source.path), why))
+            sweep[key] = item
+    if not runs:
+        first = next((s for listed in skipped.values() for s in listed), None)
+        if first:
+            raise InputError(f"no run could be read. {first.path}: {first.reason}")
+        raise InputError(f"{', '.join(map(str, paths))}: holds no runs in any known format")
+
+    groups = [
+        (folder, named, agent, items)
+        for (folder, named), found in runs.items()
+        for agent, items in _by_agent(list(found.values())).items()
+    ]
+    groups += [(folder, "", "", []) for folder in skipped.keys() - {key[0] for key in runs}]
+    sweeps = [
+        SavedSweep(name, [(evolve(r, sweep=name), d) for r, d in items], skipped.pop(folder, []))
+        for name, (folder, _, _, items) in zip(_names([g[:3] for g in groups]), groups, strict=True)
+    ]
+    return sorted(sweeps, key=lambda sweep: sweep.name)
+
+
+def _sources(path: Path) -> Iterator[Source]:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    try:
+        yield from _walk(Path(os.path.normpath(path.absolute())), set(), named=True)
+    except OSError as error:
+        raise InputError(f"{error.filename or path}: {reason(error)}") from error
+
+
+def _walk(path: Path, seen: set[Path], *, named: bool = False) -> Iterator[Source]:
+    found = next(filter(None, (adapter.find(path) for adapter in adapters().values())), None)
+    if found := found or common.find(path, named=named):
+        yield found
+    elif path.is_dir() and path.resolve() not in seen:  # links can loop
+        seen.add(path.resolve())
+        for child in sorted(path.iterdir()):
+            if not child.name.startswith("."):
+                yield from _walk(child, seen)
+
+
+def _read(source: Source, digest: Callable[[Run], T]) -> list[tuple[Run, T] | Skipped]:
+    items: list[tuple[Run, T] | Skipped] = []
+    try:
+        for run in source.read(source.path):
+            if isinstance(run, Skipped):
+                items.append(run)
+            else:
+                items.append((evolve(run, prompt="", steps=()), digest(run)))
+    except UNREADABLE as error:
+        items.append(Skipped(str(source.path), reason(error).removeprefix(f"{source.path}: ")))
+    return items
+
+
+def _by_agent(items: list[tuple[Run, T]]) -> dict[str, list[tuple[Run, T]]]:
+    """Split a folder that mixes agents. Runs that name none stay with the only one there is."""
+    agents = {run.agent for run, _ in items} - {""}
+    if len(agents) < 2:
+        return {"": items}
+    groups = defaultdict(list)
+    for item in items:
+        groups[item[0].agent].append(item)
+    return groups
+
+
+def _names(sweeps: Sequence[tuple[Path, str, str]]) -> list[str]:
+    """Name each sweep after its folder, with as many parent folders as tell it from the rest."""
+
+    def name(folder: Path, named: str, agent: str, depth: int) -> str:
+        parts = [*folder.parts[1:], named] if named else list(folder.parts[1:])
+        if not named and folder.is_file():
+            parts[-1] = folder.stem
+        return "/".join(parts[-depth:]) + (f" ({agent})" if agent else "")
+
+    depths = [1] * len(sweeps)
+    for _ in range(max(len(sweep[0].parts) for sweep in sweeps)):
+        names = [name(*sweep, depth) for sweep, depth in zip(sweeps, depths, strict=True)]
+        counts = Counter(names)
+        depths = [depth + (counts[n] > 1) for n, depth in zip(names, depths, strict=True)]
+    return names

@@ -1,0 +1,1 @@
+"""The named policies, one TOML file each."""

@@ -1,0 +1,22 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Each test has its own ledger and no settings, and a fault of ours fails it."""
+    kept = ("EARLYEVAL_CORPUS", "EARLYEVAL_TEST_")
+    for name in [n for n in os.environ if n.startswith("EARLYEVAL_") and not n.startswith(kept)]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("EARLYEVAL_HOME", str(tmp_path / "earlyeval-home"))
+    monkeypatch.setenv("EARLYEVAL_STRICT", "1")
+    return tmp_path / "earlyeval-home"
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if not os.environ.get("EARLYEVAL_CORPUS"):
+        pytest.skip("EARLYEVAL_CORPUS is not set")
+    return Path(os.environ["EARLYEVAL_CORPUS"])
