@@ -1,3 +1,6 @@
-from earlyeval_adapter.adapter import Adapter
+"""mini-swe-agent: its trajectories, and its agent alone or in the SWE-bench batch runner."""
 
-adapter = Adapter(name="mini-swe-agent")
+from earlyeval_adapter.adapter import Adapter
+from earlyeval_mini_swe_agent.read import find
+
+adapter = Adapter(name="mini-swe-agent", find=find)

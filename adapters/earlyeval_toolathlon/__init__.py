@@ -1,3 +1,6 @@
-from earlyeval_adapter.adapter import Adapter
+"""Toolathlon: its saved dumps, and its agent loop in each of the places where it runs."""
 
-adapter = Adapter(name="toolathlon")
+from earlyeval_adapter.adapter import Adapter
+from earlyeval_toolathlon.read import find
+
+adapter = Adapter(name="toolathlon", find=find)

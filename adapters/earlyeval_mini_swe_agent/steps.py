@@ -1,0 +1,109 @@
+"""mini-swe-agent's messages as steps. Saved trajectories and live runs both come through here."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from earlyeval_adapter.runs.chat import Message, join, text_of
+from earlyeval_adapter.runs.schema import Call, Step, first_failure
+
+_FENCED = re.compile(r"```(?:bash|mswea_bash_command)\s*\n(.*?)\n```", re.DOTALL)
+_RETURN_CODE = re.compile(r"\s*<returncode>(-?\d+)</returncode>")
+_MARKUP = re.compile(r"<warning>\nThe output of.*?</warning>|</?output(?:_head|_tail)?>", re.DOTALL)
+_SUBMIT = re.compile(r"COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT|MINI_SWE_AGENT_FINAL_OUTPUT")
+
+
+def steps_of(messages: Iterable[Message]) -> list[Step]:
+    """The steps of a trajectory's `messages`, or of any slice that starts at a model response.
+
+    The last step is complete only once its results are among the messages.
+    """
+    turns: list[list[Message]] = []
+    for message in messages:
+        if _is_response(message):
+            turns.append([message])
+        elif turns and message.get("role") != "exit":
+            turns[-1].append(message)
+    return [_step(response, replies) for response, *replies in turns]
+
+
+def _is_response(message: Message) -> bool:
+    return (
+        message.get("role") == "assistant"
+        or message.get("object") == "response"
+        or _unparsed(message)
+    )
+
+
+def _unparsed(message: Message) -> bool:
+    """2.x keeps only its complaint about a response that it could not parse."""
+    return _extra(message).get("interrupt_type") == "FormatError"
+
+
+def _extra(message: Message) -> Mapping[str, Any]:
+    return message.get("extra") or {}
+
+
+def _step(response: Message, replies: list[Message]) -> Step:
+    spent = _spent(response)
+    if _unparsed(response):
+        thought = text_of(_extra(response).get("model_response"))
+        return Step(thought=thought, observation=text_of(response), error=True, **spent)
+
+    # The Responses API keeps its text in `output`.
+    text = text_of(response.get("content") or response.get("output"))
+    if "actions" in _extra(response):
+        commands = [action["command"] for action in _extra(response)["actions"]]
+        results = [_result(reply) for reply in replies]
+    else:
+        commands, results = _fenced(text, replies)
+    return Step(
+        thought=join([text_of(response.get("reasoning_content")), _FENCED.sub("", text).strip()]),
+        calls=[Call("bash", {"command": command}) for command in commands],
+        observation=join(output for output, _, _ in results),
+        exit_code=first_failure([code for _, code, _ in results]),
+        error=any(error for _, _, error in results),
+        **spent,
+    )
+
+
+_Result = tuple[str, int | None, bool]
+
+
+def _result(reply: Message) -> _Result:
+    """A 2.x result, from its fields: the text around them depends on the user's template."""
+    extra = _extra(reply)
+    if "raw_output" not in extra:
+        return text_of(reply), None, False
+    problem = extra.get("exception_info") or ""
+    if problem == "action was not executed":  # how the interactive agent answers a submission
+        return "", None, False
+    return join([extra["raw_output"], problem]), extra.get("returncode"), bool(problem)
+
+
+def _fenced(text: str, replies: list[Message]) -> tuple[list[str], list[_Result]]:
+    """A 1.x step: exactly one fenced command, and one rendered message in answer."""
+    commands = [command.strip() for command in _FENCED.findall(text)]
+    answer = text_of(replies[0]) if replies else ""
+    if code := _RETURN_CODE.match(answer):
+        return commands[:1], [(_MARKUP.sub("", answer[code.end() :]).strip(), int(code[1]), False)]
+    if len(commands) != 1:
+        return [], [(answer, None, True)]
+    if _SUBMIT.search(commands[0]):
+        return commands, []  # what follows is the submitted diff, which the agent never sees
+    return commands, [(answer, None, answer.startswith("The last command <command>"))]
+
+
+def _spent(response: Message) -> dict[str, Any]:
+    raw = _extra(response).get("response", response)
+    usage = (raw.get("usage") if isinstance(raw, Mapping) else None) or {}
+    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
+    return {
+        "input_tokens": usage.get("prompt_tokens", usage.get("input_tokens")),
+        "cached_tokens": details.get("cached_tokens"),
+        "output_tokens": usage.get("completion_tokens", usage.get("output_tokens")),
+        # Zero means that the model has no price.
+        "cost": _extra(response).get("cost") or usage.get("cost") or None,
+    }
