@@ -1,3 +1,13 @@
-from earlyeval_adapter.adapter import Adapter
+"""Terminal-Bench, under Harbor and under the older `tb` harness."""
 
-adapter = Adapter(name="terminal-bench")
+from pathlib import Path
+
+from earlyeval_adapter.adapter import Adapter, Source
+from earlyeval_terminal_bench import episodes, trials
+
+
+def _find(path: Path) -> Source | None:
+    return trials.find(path) or episodes.find(path)
+
+
+adapter = Adapter(name="terminal-bench", find=_find)
