@@ -1,3 +1,6 @@
-from earlyeval_adapter.adapter import Adapter
+"""Early stopping for OpenHands: the SDK, the V0 controller and the benchmarks' runners."""
 
-adapter = Adapter(name="openhands")
+from earlyeval_adapter.adapter import Adapter
+from earlyeval_openhands.logs import find
+
+adapter = Adapter(name="openhands", find=find)
