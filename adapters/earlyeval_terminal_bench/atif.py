@@ -5,15 +5,12 @@ Harbor's own models refuse files that older releases and other tools wrote, so t
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from attrs import evolve
 
-from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.runs.chat import call_of, join, text_of
-from earlyeval_adapter.runs.files import read_json
 from earlyeval_adapter.runs.schema import Call, Step
 from earlyeval_terminal_bench.feedback import Result, answered, result_of
 from earlyeval_terminal_bench.replies import reply_step
@@ -38,19 +35,15 @@ def steps_of(entries: Iterable[Entry]) -> list[Step]:
     return steps
 
 
-def read_entries(path: Path, document: Any, within: Path) -> Iterator[Entry]:
-    """The entries of `document`, which was read from `path`, and of the files that continue it."""
-    seen = {path.resolve()}
-    yield from document["steps"]
-    while reference := document.get("continued_trajectory_ref"):
-        path = (path.parent / reference).resolve()
-        if "://" in reference or not path.is_relative_to(within.resolve()):
-            raise InputError(f"continues outside its folder, in {reference}")
-        if path in seen:
-            raise InputError(f"its continuations loop at {reference}")
-        seen.add(path)
-        document = read_json(path)
-        yield from document["steps"]
+def awaits_results(entries: Sequence[Entry]) -> bool:
+    """Whether the last response of a log that is still growing may get more results."""
+    results = 0
+    for entry in reversed(entries):
+        if entry["source"] == "agent":
+            results += len(_results(entry))
+            if not _only_results(entry):
+                return results < max(1, len(entry.get("tool_calls") or ()))
+    return False
 
 
 def _only_results(entry: Entry) -> bool:

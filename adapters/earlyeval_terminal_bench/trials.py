@@ -11,11 +11,9 @@ from attrs import evolve
 
 from earlyeval_adapter.adapter import Source
 from earlyeval_adapter.errors import InputError
-from earlyeval_adapter.runs import chat
 from earlyeval_adapter.runs.files import peek, read_json
-from earlyeval_adapter.runs.schema import Run, Step
-from earlyeval_terminal_bench import atif
-from earlyeval_terminal_bench.feedback import answered, result_of
+from earlyeval_adapter.runs.schema import Run
+from earlyeval_terminal_bench.logs import log_in, read_log
 
 #: The key of our record in an agent's metadata.
 STAMP = "earlyeval"
@@ -60,11 +58,13 @@ def _read_trial(folder: Path) -> Iterator[Run]:
     # A multi-step task runs the agent once for each of its stages.
     stages = result.get("step_results") or []
     places = [folder / "steps" / stage["step_name"] for stage in stages] or [folder]
-    paths = [path for place in places if (path := place / "agent" / "trajectory.json").exists()]
+    paths = [path for place in places if (path := log_in(place / "agent"))]
     if not paths:
         raise InputError("the agent left no trajectory.json")
-    logs = [_read_log(path, folder) for path in paths]
-    steps = [step for _, logged in logs for step in logged]
+    if ((result.get("config") or {}).get("agent") or {}).get("resume_trajectory"):
+        del paths[:-1]  # each stage carried on the log of the one before
+    logs = [read_log(path, folder) for path in paths]
+    steps = [step for log in logs for step in log.steps]
 
     contexts = [part.get("agent_result") or {} for part in stages or [result]]
     cost = sum(context.get("cost_usd") or 0 for context in contexts) or None
@@ -78,7 +78,7 @@ def _read_trial(folder: Path) -> Iterator[Run]:
         task=task_of(result.get("task_name") or folder.name.rsplit("__", 1)[0]),
         run=result.get("trial_name") or folder.name,
         resolved=outcome_of(result),
-        prompt=logs[0][0],
+        prompt=logs[0].prompt,
         steps=tuple(steps),
         agent=", ".join(filter(None, [agent.get("name"), model])),
         checksum=result.get("task_checksum"),
@@ -87,18 +87,5 @@ def _read_trial(folder: Path) -> Iterator[Run]:
 
 
 def _read_file(path: Path) -> Iterator[Run]:
-    prompt, steps = _read_log(path, path.parent)
-    yield Run(task=path.stem, run=path.stem, prompt=prompt, steps=tuple(steps))
-
-
-def _read_log(path: Path, within: Path) -> tuple[str, list[Step]]:
-    if not path.resolve().is_relative_to(within.resolve()):
-        raise InputError(f"{path.name} leads outside its folder")
-    log = read_json(path)
-    if isinstance(log, list):  # bare chat messages
-        return chat.prompt_of(log), [
-            answered(chat.step_of(response, []), (result_of(r.get("content")) for r in replies))
-            for response, replies in chat.turns(log)
-        ]
-    entries = list(atif.read_entries(path, log, within))
-    return atif.prompt_of(entries), atif.steps_of(entries)
+    log = read_log(path, path.parent)
+    yield Run(task=path.stem, run=path.stem, prompt=log.prompt, steps=tuple(log.steps))
