@@ -10,7 +10,7 @@ from typing import Any
 
 import lightgbm
 import numpy as np
-from lightgbm.basic import _LIB, _safe_call
+from lightgbm.basic import _LIB, _safe_call  # type: ignore[attr-defined]
 from numpy.typing import NDArray
 
 #: Repeatable and silent. One thread, because OpenMP's pool hangs after a host forks.

@@ -1,0 +1,120 @@
+"""What a shell command does, judged by the programs that it names.
+
+Not a shell parser: the text may be clipped or malformed, and a wrong guess only blurs a feature.
+"""
+
+from __future__ import annotations
+
+import re
+
+from earlyeval_adapter.features.vocabulary import Action
+
+_ROWS: dict[Action, str] = {
+    "read": "cat head tail less more nl wc od xxd hexdump strings file stat diff cmp awk sed cut "
+    "sort uniq jq pwd du df readelf objdump md5sum sha256sum",
+    "search": "grep egrep fgrep rg ag find fd ls tree which whereis type command locate",
+    "edit": "patch apply_patch applypatch ed ex vi vim nano mv",
+    "create": "touch tee cp",
+    "delete": "rm rmdir",
+    "script": "python pypy node ruby perl php Rscript R lua julia bash sh",
+    "test": "pytest py.test tox nox nosetests unittest jest vitest mocha rspec ctest phpunit",
+    "install": "pip apt apt-get dpkg apk yum dnf conda mamba gem opam brew",
+    "git": "git",
+    "web": "curl wget",
+    "wait": "sleep wait ps pgrep jobs top watch",
+}
+_PROGRAMS = {program: action for action, row in _ROWS.items() for program in row.split()}
+
+
+def _words(*rows: str) -> frozenset[str]:
+    return frozenset(" ".join(rows).split())
+
+
+#: Words that come before the program.
+_PREFIXES = _words(
+    "sudo env time timeout nohup nice exec xargs stdbuf npx",
+    "if then else elif do while until ! {",
+)
+#: Nothing worth counting, unless the output goes to a file. `_` stands for a quote or comment.
+_IDLE = _words(
+    "_ cd echo printf export set unset source . true false : mkdir chmod clear",
+    "[ [[ test for done fi case esac } exit break continue",
+)
+#: Programs whose next words say what they do.
+_RUNNERS = _words("make npm yarn pnpm go cargo mvn gradle dotnet uv poetry mix dune")
+
+_HEREDOC = re.compile(r"<<-?\s*['\"\\]?([A-Za-z_]\w*)[^\n]*")
+_QUOTED = re.compile(r"""'[^']*'|"[^"\\]*(?:\\.[^"\\]*)*"|\\.|#[^\n]*""", re.DOTALL)
+_NOT_TO_A_FILE = re.compile(r">(?:&[\d-]|>?\s*/dev/\w+)")
+_SEPARATOR = re.compile(r"(\|\||&&|[;&|\n()])")
+_TEST_FILE = re.compile(r"(?:^|[/_.-])(?:run)?tests?(?:[_.-][^/]*)?$")
+_WRITES = (".write(", ".write_text(", ".writelines(", "writeFileSync(")
+_MAX_COMMANDS = 24
+
+
+def shell_actions(command: str) -> set[Action]:
+    if "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT" in command or "MINI_SWE_AGENT_FINAL" in command:
+        return {"submit"}
+    if not command.strip():
+        return {"wait"}  # how a terminal is asked for more output
+    bare = _QUOTED.sub("_", _without_heredocs(command))
+    if ">" in bare:
+        bare = _NOT_TO_A_FILE.sub("", bare.replace("&>", ">"))
+    parts = ["", *_SEPARATOR.split(bare)]
+    commands = [pair for pair in zip(parts[::2], parts[1::2], strict=True) if pair[1].strip()]
+    actions: set[Action] = set()
+    for separator, text in commands[:_MAX_COMMANDS]:
+        action = None if separator == ")" else _action(text)
+        # In `make | tail`, the second program only trims the output of the first.
+        if action and not (separator == "|" and action in ("read", "search")):
+            actions.add(action)
+    if "script" in actions and "create" not in actions:
+        actions |= script_actions(command)
+    return actions or {"other"}
+
+
+def script_actions(code: str) -> set[Action]:
+    """Agents without an edit tool often edit through a throwaway script."""
+    return {"script", "edit"} if any(call in code for call in _WRITES) else {"script"}
+
+
+def _without_heredocs(command: str) -> str:
+    kept, start = [], 0
+    while opening := _HEREDOC.search(command, start):
+        kept.append(command[start : opening.end()])
+        closing = command.find(f"\n{opening[1]}", opening.end())
+        start = len(command) if closing < 0 else closing + 1 + len(opening[1])
+    return "".join(kept) + command[start:]
+
+
+def _action(text: str) -> Action | None:
+    words = text.split(None, 12)
+    while words and (words[0] in _PREFIXES or "=" in words[0] or words[0][0] in "-0123456789"):
+        del words[0]
+    if not words:
+        return None
+    path, *rest = words
+    program = path.rpartition("/")[2].rstrip("0123456789.") or path
+    action = _PROGRAMS.get(program)
+    if program in ("sed", "perl") and any(w.startswith(("-i", "-pi", "--in-place")) for w in rest):
+        return "edit"
+    if action == "read" or path in _IDLE:
+        return "edit" if ">>" in text else "create" if ">" in text.replace("2>", "") else action
+    if action == "script":
+        return _interpreted(rest)
+    if action == "git" and rest:
+        return "edit" if rest[0] == "apply" else "search" if rest[0] == "grep" else "git"
+    if program in _RUNNERS:
+        if not {"test", "check", "pytest"}.isdisjoint(rest):
+            return "test"
+        return "run" if {"install", "add", "sync", "ci"}.isdisjoint(rest) else "install"
+    return action or ("test" if _TEST_FILE.search(path) else "run")
+
+
+def _interpreted(words: list[str]) -> Action:
+    """`python -m pytest`, `python manage.py test` and `bash run_tests.sh` are all tests."""
+    targets = [word for word in words if word[0] not in "-<>"][:2]
+    if "-m" in words and targets and (action := _PROGRAMS.get(targets[0])):
+        return action
+    is_test = targets and (_TEST_FILE.search(targets[0]) or targets[-1] == "test")
+    return "test" if is_test else "script"
