@@ -9,6 +9,8 @@ from typing import Any
 
 import click
 
+from earlyeval_adapter.errors import InputError
+
 FILE = click.Path(dir_okay=False, path_type=Path)
 
 paths_argument = click.argument(
@@ -37,6 +39,11 @@ set_option = click.option(
     envvar="EARLYEVAL_SET",
     help="Change one value of the policy.",
 )
+
+
+def refuse_to_overwrite(output: Path, inputs: Iterable[Path | None]) -> None:
+    if any(path and path.resolve() == output.resolve() for path in inputs):
+        raise InputError(f"{output}: is also an input, and would be overwritten")
 
 
 def plain(value: object) -> str:

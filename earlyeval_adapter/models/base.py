@@ -10,7 +10,7 @@ gives them one step, and training gives them a whole run, with the same result.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
 import numpy as np
 from attrs import field, frozen
@@ -75,6 +75,9 @@ class Training:
 
 class Predictor(Protocol):
     """A recipe is a class with these members, and a trained model is an instance of it."""
+
+    #: What `--option` can set, with the defaults.
+    OPTIONS: ClassVar[Mapping[str, float]]
 
     @staticmethod
     def encoder(prompt: str) -> Encoder: ...

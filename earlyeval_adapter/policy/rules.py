@@ -1,8 +1,14 @@
+"""The rules within one run: which steps cross the policy's line, and in which direction."""
+
 from __future__ import annotations
+
+from collections.abc import Iterator
 
 import numpy as np
 from attrs import frozen
 from numpy.typing import NDArray
+
+from earlyeval_adapter.policy.policy import Policy
 
 
 @frozen
@@ -13,3 +19,53 @@ class Scores:
     failure: NDArray[np.float64]
     #: Steps that a stop is expected to save. All ones from a model that does not estimate it.
     remaining: NDArray[np.float64]
+
+
+@frozen
+class Crossing:
+    #: Steps completed.
+    step: int
+    verdict: str
+    #: The model's chance that the verdict is wrong.
+    risk: float
+    remaining: float
+
+
+class Trigger:
+    """Finds one run's crossings, in scores that arrive in batches of any size."""
+
+    def __init__(self, policy: Policy, price: float) -> None:
+        """Under a budget, `price` is the most risk to take for each step saved."""
+        self._policy = policy
+        self._price = price
+        self._last = (0, "")
+        self._streak = 0
+
+    def crossings(self, scores: Scores, before: int) -> Iterator[Crossing]:
+        """`before` is the number of steps that came before these scores."""
+        policy = self._policy
+        success = self._margins("success", scores.success, scores.remaining)
+        failure = self._margins("failure", scores.failure, scores.remaining)
+        for row in np.flatnonzero((success >= 0) | (failure >= 0)).tolist():
+            step = before + row + 1
+            both = success[row] >= 0 and failure[row] >= 0
+            if step < policy.min_step or (both and policy.dual_hit == "abstain"):
+                continue
+            verdict = "success" if success[row] > failure[row] else "failure"
+            self._streak = self._streak + 1 if self._last == (step - 1, verdict) else 1
+            self._last = (step, verdict)
+            if self._streak >= policy.consecutive:
+                score = (scores.success if verdict == "success" else scores.failure)[row]
+                yield Crossing(step, verdict, 1 - float(score), float(scores.remaining[row]))
+
+    def _margins(
+        self, head: str, score: NDArray[np.float64], remaining: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
+        """How far each score is past its line. A hit is zero or more."""
+        if head not in self._policy.heads:
+            return np.full(len(score), -1.0)
+        threshold = self._policy.threshold(head)
+        if threshold is not None:
+            return score - threshold
+        # However long the run, a flag that is riskier than the breaker's level is no bargain.
+        return score - 1 + np.minimum(self._price * remaining, self._policy.max_stop_error)

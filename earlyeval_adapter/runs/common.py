@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from attrs import has
+from attrs import evolve, has
 from cattrs import BaseValidationError, Converter, transform_error
 
 from earlyeval_adapter.adapter import Source
 from earlyeval_adapter.runs.files import peek, read_lines
 from earlyeval_adapter.runs.schema import Run, Skipped, Step
+
+T = TypeVar("T")
 
 FORMAT = 1
 
@@ -40,16 +41,14 @@ def run_from_json(row: Any) -> Run:
         raise ValueError("not a run in any known format")
     if row["format"] != FORMAT:
         raise ValueError(f"format {row['format']!r}, but this release reads format {FORMAT}")
-    return _structure({"run": row["task"], **_present(row)}, Run).stamped(
-        {"stopped": True, "finish_chance": row.get("finish_chance", 1)}
-        if row.get("stopped")
-        else None
-    )
+    run = _structure({"run": row["task"], **_present(row)}, Run)
+    if not 0 <= run.finish_chance <= 1:
+        raise ValueError(f"finish_chance must be from 0 to 1, not {run.finish_chance}")
+    return evolve(run, resolved=None) if run.stopped else run
 
 
 def step_from_json(row: Any) -> Step:
-    step: Step = _structure(row, Step)
-    return step
+    return _structure(row, Step)
 
 
 def to_json(value: Run | Step) -> dict[str, Any]:
@@ -60,11 +59,7 @@ def to_json(value: Run | Step) -> dict[str, Any]:
     return {**head, "resolved": value.resolved, "prompt": value.prompt, "steps": [], **row}
 
 
-def to_line(run: Run) -> str:
-    return json.dumps(to_json(run), separators=(",", ":")) + "\n"
-
-
-def _structure(row: Any, kind: type[Any]) -> Any:
+def _structure(row: Any, kind: type[T]) -> T:
     try:
         return _converter().structure(row, kind)
     except BaseValidationError as error:
@@ -89,7 +84,7 @@ def _converter() -> Converter:
     converter.register_structure_hook(bool, _boolean)
 
     def without_nulls(kind: type) -> Any:
-        structure = converter.gen_structure_attrs_fromdict(kind)
+        structure: Any = converter.gen_structure_attrs_fromdict(kind)
         return lambda row, _: structure(_present(row), kind)
 
     converter.register_structure_hook_factory(has, without_nulls)

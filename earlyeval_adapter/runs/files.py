@@ -1,12 +1,14 @@
-"""Reading JSON within stated limits, with errors that name the file."""
+"""Reading JSON within stated limits and writing whole files, with errors that name the file."""
 
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.runs.schema import Skipped
@@ -76,3 +78,19 @@ def peek(path: Path, size: int = 4096) -> bytes:
     """The start of a file, to recognise its format by."""
     with path.open("rb") as file:
         return file.read(size)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Write beside `path` and then rename, so that a failure leaves what was there."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                yield file
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: {reason(error)}") from error

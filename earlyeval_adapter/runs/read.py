@@ -29,11 +29,12 @@ class SavedSweep(Generic[T]):
 
 
 def read_sweeps(
-    paths: Iterable[Path], digest: Callable[[Run], T], *, jobs: int = 1
+    paths: Iterable[Path], digest: Callable[[Run], T], *, jobs: int = 1, ignore: Path | None = None
 ) -> list[SavedSweep[T]]:
     """Read every run under `paths`. Only its digest is kept, so the logs need not fit in memory."""
     paths = list(paths)
-    sources = list({source.path: source for path in paths for source in _sources(path)}.values())
+    unique = {source.path.resolve(): source for path in paths for source in _sources(path)}
+    sources = [source for real, source in unique.items() if real != (ignore and ignore.resolve())]
     results = parallel_map(_read, sources, digest, jobs=jobs, label="Reading", light=True)
 
     runs: dict[tuple[Path, str], dict[tuple[str, str, str], tuple[Run, T]]] = defaultdict(dict)

@@ -1,0 +1,47 @@
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from tempfile import TemporaryFile
+
+import click
+
+from earlyeval_adapter.cli import _shared
+from earlyeval_adapter.cli._training import say_skipped
+
+
+@click.command()
+@_shared.paths_argument
+@click.option("-o", "--output", type=_shared.FILE, required=True, help="The file to write.")
+@_shared.json_option
+def convert(paths: tuple[Path, ...], output: Path, as_json: bool) -> None:
+    """Write saved runs in the common schema, a run a line."""
+    from attrs import asdict
+
+    from earlyeval_adapter.runs.common import to_json
+    from earlyeval_adapter.runs.files import replacing
+    from earlyeval_adapter.runs.read import read_sweeps
+    from earlyeval_adapter.runs.schema import Run
+
+    _shared.refuse_to_overwrite(output, paths)
+    # A sweep's name is known only once all its runs are read, so they wait on disk.
+    with TemporaryFile() as waiting:
+
+        def set_down(run: Run) -> int:
+            offset = waiting.tell()
+            waiting.write(json.dumps(to_json(run)).encode() + b"\n")
+            return offset
+
+        sweeps = read_sweeps(paths, set_down, ignore=output)
+        with replacing(output) as file:
+            for run, offset in (item for sweep in sweeps for item in sweep.runs):
+                waiting.seek(offset)
+                row = json.loads(waiting.readline()) | {"sweep": run.sweep}
+                file.write(json.dumps(row).encode() + b"\n")
+    runs = sum(len(sweep.runs) for sweep in sweeps)
+    say_skipped(sweeps)
+    if as_json:
+        skipped = [asdict(skipped) for sweep in sweeps for skipped in sweep.skipped]
+        _shared.print_json({"path": str(output), "runs": runs, "skipped": skipped})
+    else:
+        click.echo(f"Wrote {runs} runs of {len(sweeps)} sweeps to {_shared.plain(output)}.")

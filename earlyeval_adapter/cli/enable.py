@@ -1,0 +1,18 @@
+from __future__ import annotations
+
+import click
+
+from earlyeval_adapter.cli import _shared
+
+
+@click.command()
+@_shared.json_option
+def enable(as_json: bool) -> None:
+    """Undo `disable`."""
+    from earlyeval_adapter.ledger.home import Home
+
+    Home().set_disabled(False)
+    if as_json:
+        _shared.print_json({"disabled": False})
+    else:
+        click.echo("Policies may stop runs again.")

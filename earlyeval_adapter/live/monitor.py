@@ -1,0 +1,114 @@
+"""The entry to live use: loads model and policy once, loudly, before any run starts."""
+
+from __future__ import annotations
+
+import os
+import threading
+import uuid
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
+from functools import cache
+from pathlib import Path
+
+from earlyeval_adapter.digest import digest
+from earlyeval_adapter.errors import InputError, SetupError
+from earlyeval_adapter.ledger.home import Home
+from earlyeval_adapter.ledger.store import Ledger
+from earlyeval_adapter.live.guard import guard
+from earlyeval_adapter.live.sweep import Sweep
+from earlyeval_adapter.models.file import Model, load_model
+from earlyeval_adapter.policy.load import load_policy
+from earlyeval_adapter.policy.policy import Policy
+
+#: Ties a job's folder to the ledger. Not hidden, so that `rm -r folder/*` takes it too.
+MARKER = "earlyeval-job.txt"
+
+
+class Monitor:
+    """A model, a policy and the ledger. Arguments left out come from `EARLYEVAL_*` variables."""
+
+    def __init__(
+        self,
+        model: str | Path | Model | None = None,
+        policy: str | Path | Policy | None = None,
+        *,
+        settings: Iterable[str] | None = None,
+        sweep: str | None = None,
+        task: str | None = None,
+        home: str | Path | None = None,
+    ) -> None:
+        env = os.environ.get
+        if settings is None:
+            settings = env("EARLYEVAL_SET", "").split()
+        self.policy = load_policy(policy or env("EARLYEVAL_POLICY") or "shadow", settings)
+        self.name = sweep or env("EARLYEVAL_SWEEP")
+        #: The task of runs whose host does not say.
+        self.task = task or env("EARLYEVAL_TASK")
+        self.launch = env("EARLYEVAL_LAUNCH") or uuid.uuid4().hex
+        self.home = Home(home)
+        self.ledger = Ledger(self.home.ledger)
+        #: None under a policy with no heads, when nothing is watched.
+        self.model: Model | None = None
+        self.price = 0.0
+        self._sweeps: dict[tuple[str, str], Sweep] = {}
+        self._lock = threading.Lock()
+        if not self.policy.heads:
+            return
+        if not (model := model or env("EARLYEVAL_MODEL")):
+            raise InputError("no model was given. `earlyeval models` lists the bundled ones")
+        self.model = model if isinstance(model, Model) else load_model(model)
+        self.price = self.model.price(self.policy)
+        self.ledger.check_writable()
+
+    def sweep(
+        self,
+        name: str | None = None,
+        *,
+        config: Mapping[str, object] | None = None,
+        folder: str | Path | None = None,
+        host: str = "",
+        agent: str = "",
+        graded: bool = True,
+    ) -> Sweep:
+        """Open a sweep, or continue it.
+
+        A sweep is its name, or else its `folder`, or else this launch, together with `config`:
+        JSON values that define the agent, of which only a digest is kept. `agent` is its label in
+        reports. `graded` says that outcomes will be given as runs end.
+        """
+        name = name or self.name
+        path = Path(folder).absolute() if folder and self.model else None
+        job = _job(path) if path else ""
+        identity = ["name", name] if name else ["job", job or self.launch]
+        id = digest([identity, host, config or {}])[:12]
+        with self._lock:
+            if (id, job) not in self._sweeps:
+                name = name or (path.name if path else f"sweep-{id[:6]}")
+                sweep = Sweep(self, id, name, job=job, folder=path)
+                sweep.open(host=host, agent=agent, graded=graded)
+                self._sweeps[id, job] = sweep
+            return self._sweeps[id, job]
+
+    def guard(self, where: str) -> AbstractContextManager[None]:
+        """Wrap adapter code in this, so that its faults cannot harm the host."""
+        return guard(self.home, where, launch=self.launch)
+
+
+@cache
+def launched() -> Monitor:
+    """The monitor that `earlyeval run` asked for, shared by every hook in this process."""
+    return Monitor()
+
+
+def _job(folder: Path) -> str:
+    """The folder's token, made on first use. An emptied folder thus gets a new one."""
+    marker = folder / MARKER
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with marker.open("a") as file:
+            if not file.tell():
+                file.write(uuid.uuid4().hex + "\n")
+        # If several processes raced to append, the first line won.
+        return marker.read_text().partition("\n")[0].strip()
+    except OSError as error:
+        raise SetupError(f"{marker}: {error.strerror}") from error

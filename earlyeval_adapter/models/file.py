@@ -1,0 +1,104 @@
+"""The model file: a zip of named parts, with a manifest that holds their digests."""
+
+from __future__ import annotations
+
+import json
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from attrs import field, frozen
+
+from earlyeval_adapter.digest import digest
+from earlyeval_adapter.errors import InputError
+from earlyeval_adapter.runs.files import MAX_BYTES, UNREADABLE, reason, replacing
+from earlyeval_adapter.runs.schema import task_key
+
+if TYPE_CHECKING:
+    from earlyeval_adapter.models.base import Predictor
+    from earlyeval_adapter.policy.policy import Policy
+
+FORMAT = 1
+BUNDLED = Path(__file__).parent / "bundled"
+RECIPES = {
+    "default": "earlyeval_adapter.models.default:Default",
+    "paper": "earlyeval_adapter.models.paper:Paper",
+}
+
+
+def recipe_class(name: str) -> type[Predictor]:
+    found: type[Predictor] = resolve_name(RECIPES[name])
+    return found
+
+
+@frozen(kw_only=True)
+class Model:
+    recipe: str
+    predictor: Predictor
+    #: The tasks that it knows, each with the checksums that it was seen under.
+    tasks: Mapping[str, list[str]]
+    #: What it was trained on, and how it did on held-out sweeps.
+    card: Mapping[str, Any] = field(factory=dict)
+    #: Recipe and digest. Empty until the model has been saved and loaded.
+    id: str = ""
+
+    def task_status(self, task: str, checksum: str | None) -> str:
+        seen = self.tasks.get(task_key(task))
+        if seen is None:
+            return "unseen"
+        return "changed" if checksum and seen and checksum not in seen else "known"
+
+    def price(self, policy: Policy) -> float:
+        if policy.budget is None or not policy.heads:
+            return 0.0
+        return self.predictor.price(policy.budget, policy.heads)
+
+
+def bundled_models() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(BUNDLED.glob("*.model"))}
+
+
+def save_model(model: Model, path: Path) -> None:
+    about = {"recipe": model.recipe, "tasks": model.tasks, "card": model.card}
+    parts = {"about.json": json.dumps(about).encode(), **model.predictor.dump()}
+    manifest = {"format": FORMAT, "parts": {name: digest(data) for name, data in parts.items()}}
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, data in {"manifest.json": json.dumps(manifest).encode(), **parts}.items():
+            # A bare ZipInfo has a fixed date, so equal models are equal files.
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+
+
+def load_model(name: str | Path) -> Model:
+    """A model file, or a bundled model by its name."""
+    id, about, parts = read_parts(name)
+    predictor = recipe_class(about["recipe"]).load(parts)
+    return Model(predictor=predictor, id=id, **about)
+
+
+def read_parts(name: str | Path) -> tuple[str, dict[str, Any], dict[str, bytes]]:
+    """Everything is checked here, before LightGBM sees it: a cut-off tree kills the process."""
+    bundled = bundled_models()
+    path = Path(name) if Path(name).is_file() else bundled.get(str(name))
+    if path is None:
+        raise InputError(f"{name}: no such file or bundled model ({', '.join(bundled)})")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > 4 * MAX_BYTES:
+                raise ValueError("unpacks to more than the limit of 1 GiB")
+            manifest = json.loads(archive.read("manifest.json"))
+            if (found := manifest["format"]) != FORMAT:
+                raise ValueError(f"format {found!r}, but this release reads format {FORMAT}")
+            parts = {part: archive.read(part) for part in manifest["parts"]}
+        if altered := [p for p, data in parts.items() if digest(data) != manifest["parts"][p]]:
+            raise ValueError(f"{altered[0]} has been altered: it does not match its digest")
+        about = json.loads(parts.pop("about.json"))
+        if about["recipe"] not in RECIPES:
+            raise ValueError(f"made by recipe {about['recipe']!r}, which this release lacks")
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, NotImplementedError) as error:
+        raise InputError(f"{path}: not a model file, or cut off or damaged") from error
+    except (*UNREADABLE, RuntimeError) as error:
+        raise InputError(f"{path}: {reason(error)}") from error
+    return f"{about['recipe']}+{digest(manifest)[:12]}", about, parts

@@ -1,0 +1,131 @@
+"""From saved sweeps and tables of outcomes to a model."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from attrs import evolve, frozen
+
+from earlyeval_adapter.errors import InputError
+from earlyeval_adapter.models.base import Block, Example, Floats, Training
+from earlyeval_adapter.models.file import Model, load_model, recipe_class
+from earlyeval_adapter.runs.outcomes import read_outcomes
+from earlyeval_adapter.runs.read import SavedSweep, read_sweeps
+from earlyeval_adapter.runs.schema import Run, task_key
+from earlyeval_adapter.runs.usage import Meter
+
+
+@frozen
+class Trace:
+    """All that training and replay keep of a run's steps."""
+
+    block: Block
+    #: Running totals after each step: input, cached and output tokens, and cost (NaN if unknown).
+    usage: Floats
+    estimated: bool
+
+    @property
+    def steps(self) -> int:
+        return len(self.usage)
+
+
+def trace(run: Run, recipe: str) -> Trace:
+    meter = Meter(run.prompt)
+    totals = [meter.add(step) for step in run.steps]
+    rows = [(u.input_tokens, u.cached_tokens, u.output_tokens, u.cost or 0) for u in totals]
+    usage = np.array(rows, dtype=float).reshape(-1, 4)
+    if meter.usage.cost is None:
+        # Share the run's cost out by typical prices: cached input at 0.1, output at 5.
+        weight = usage[:, :3] @ (1, -0.9, 5)
+        known = run.cost and totals and weight[-1] > 0
+        usage[:, 3] = weight * (run.cost or 0) / weight[-1] if known else np.nan
+    block = recipe_class(recipe).encoder(run.prompt)(run.steps)
+    return Trace(block, usage, meter.usage.estimated)
+
+
+def read_traces(paths: Iterable[Path], recipe: str, jobs: int = 1) -> list[SavedSweep[Trace]]:
+    return read_sweeps(paths, partial(trace, recipe=recipe), jobs=jobs)
+
+
+@frozen
+class Trainer:
+    """A recipe, with everything that it learns from besides the sweeps."""
+
+    recipe: str
+    training: Training
+    base: Model | None = None
+
+    @classmethod
+    def from_files(
+        cls,
+        recipe: str = "default",
+        *,
+        outcomes: Iterable[Path] = (),
+        references: Path | None = None,
+        base: str | Path | None = None,
+        options: Mapping[str, float] | None = None,
+    ) -> Trainer:
+        known = recipe_class(recipe).OPTIONS
+        if unknown := sorted((options or {}).keys() - known.keys()):
+            listed = ", ".join(known) or "none"
+            raise InputError(f"recipe {recipe} has no option {unknown[0]!r}. It has: {listed}")
+        model = load_model(base) if base else None
+        if model and "paper" in (recipe, model.recipe):
+            raise InputError(f"{base}: --from needs the default recipe; paper keeps no history")
+        table: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
+        for path in dict.fromkeys(outcomes):
+            for agent, tasks in read_outcomes(path).items():
+                table[agent] |= tasks
+        if references:
+            from earlyeval_adapter.features.reference import read_references
+        training = Training(
+            examples=(),
+            outcomes=dict(table),
+            references=read_references(references) if references else {},
+            base=model and model.predictor,
+            options=options or {},
+        )
+        return cls(recipe, training, model)
+
+    def without(self, names: Iterable[str]) -> Trainer:
+        """Forget the results of these sweeps, which are to be held out."""
+        held = set(names)
+        if self.base and (seen := held & set(self.base.card["sweeps"])):
+            raise InputError(f"{min(seen)} cannot be held out: the --from model was trained on it")
+        kept = {name: row for name, row in self.training.outcomes.items() if name not in held}
+        return evolve(self, training=evolve(self.training, outcomes=kept))
+
+    def fit(self, sweeps: Sequence[SavedSweep[Trace]]) -> Model:
+        examples = [
+            Example(run, trace.steps, trace.block)
+            for sweep in sweeps
+            for run, trace in sweep.runs
+            if run.resolved is not None
+        ]
+        training = evolve(self.training, examples=examples)
+        predictor = recipe_class(self.recipe).fit(training)
+
+        tasks: dict[str, set[str]] = defaultdict(set)
+        runs: dict[str, int] = defaultdict(int)
+        for example in examples:
+            tasks[task_key(example.run.task)] |= {example.run.checksum or ""} - {""}
+            runs[example.run.sweep] += 1
+        tables = training.outcomes if self.recipe != "paper" else {}
+        for task in (task for row in tables.values() for task in row):
+            tasks.setdefault(task, set())
+        card = self.base.card if self.base else {"sweeps": {}, "table_agents": []}
+        for task, checksums in self.base.tasks.items() if self.base else ():
+            tasks[task].update(checksums)
+        return Model(
+            recipe=self.recipe,
+            predictor=predictor,
+            tasks={task: sorted(tasks[task]) for task in sorted(tasks)},
+            card={
+                "sweeps": card["sweeps"] | runs,
+                "table_agents": sorted({*card["table_agents"], *tables}),
+            },
+        )

@@ -1,0 +1,101 @@
+"""Policies from TOML files, by name or path."""
+
+from __future__ import annotations
+
+import os
+import tomllib
+from collections.abc import Iterable
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import earlyeval_policies
+from attrs import fields_dict
+
+from earlyeval_adapter.errors import InputError
+from earlyeval_adapter.policy.policy import FORMAT, Policy
+from earlyeval_adapter.runs.files import reason
+
+_THRESHOLDS = ("success_threshold", "failure_threshold")
+
+
+def policy_files() -> dict[str, Path]:
+    """Every policy that can be named. Ours come first, so `shadow` always stops nothing."""
+    listed = os.environ.get("EARLYEVAL_POLICY_PATH", "").split(os.pathsep)
+    folders = [*earlyeval_policies.__path__, "policies", *filter(None, listed)]
+    files: dict[str, Path] = {}
+    for folder in folders:
+        for path in sorted(Path(folder).glob("*.toml")):
+            if files.setdefault(path.stem, path).parent == Path(folders[0]) != Path(folder):
+                raise InputError(
+                    f"{path}: {path.stem} is a built-in policy. "
+                    f'Rename the file, and say extends = "{path.stem}" in it'
+                )
+    return files
+
+
+def load_policy(policy: str | Path | Policy = "shadow", settings: Iterable[str] = ()) -> Policy:
+    """A policy by name or path, with `key=value` settings applied."""
+    if not isinstance(policy, Policy):
+        path = find_policy(str(policy))
+        policy = _build(_read(path, ()), str(path))
+    changes = dict(map(_setting, settings))
+    return _build(_merge(policy.values(), changes), "--set") if changes else policy
+
+
+def find_policy(name: str, beside: Path = Path()) -> Path:
+    if name.endswith(".toml") or os.sep in name:
+        return beside / name
+    files = policy_files()
+    if beside != Path() and name not in files and (beside / f"{name}.toml").is_file():
+        return beside / f"{name}.toml"
+    if name not in files:
+        raise InputError(f"no policy is named {name!r}. There are: {', '.join(sorted(files))}")
+    return files[name]
+
+
+def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    if path.resolve() in children:
+        raise InputError(f"{path}: extends itself")
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"{path}: {reason(error)}") from error
+    if (found := values.pop("format", FORMAT)) != FORMAT:
+        raise InputError(f"{path}: format {found!r}, but this release reads format {FORMAT}")
+    parent = values.pop("extends", None)
+    own = {"name": path.stem, "version": 1, "description": ""} | values
+    if parent is None:
+        return own
+    return _merge(_read(find_policy(str(parent), path.parent), (*children, path.resolve())), own)
+
+
+def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A budget replaces inherited thresholds, and a threshold an inherited budget."""
+    dropped: tuple[str, ...] = _THRESHOLDS if "budget" in changes else ()
+    if changes.keys() & _THRESHOLDS:
+        dropped += ("budget",)
+    return {key: value for key, value in base.items() if key not in dropped} | changes
+
+
+def _setting(setting: str) -> tuple[str, Any]:
+    key, equals, text = (part.strip() for part in setting.partition("="))
+    if not equals:
+        raise InputError(f"--set {setting}: expected KEY=VALUE")
+    if key == "heads":  # a shell strips the quotes from ["failure"]
+        return key, [word.strip(" \"'") for word in text.strip("[]").split(",") if word.strip()]
+    try:
+        return key, tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:  # a bare word
+        return key, text
+
+
+def _build(values: dict[str, Any], where: str) -> Policy:
+    known = fields_dict(Policy)
+    for key in sorted(values.keys() - known):
+        hint = "".join(f". Did you mean {m}?" for m in get_close_matches(key.lower(), known, n=1))
+        raise InputError(f"{where}: unknown key {key!r}{hint}")
+    try:
+        return Policy(**values)
+    except ValueError as error:
+        raise InputError(f"{where}: {error}") from error

@@ -1,0 +1,83 @@
+"""Each sweep, read by a model that is to judge it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from attrs import frozen
+
+from earlyeval_adapter.errors import InputError
+from earlyeval_adapter.models.base import Floats
+from earlyeval_adapter.models.file import Model
+from earlyeval_adapter.models.train import Trace, Trainer
+from earlyeval_adapter.parallel import parallel_map
+from earlyeval_adapter.replay.simulate import Entry
+from earlyeval_adapter.runs.read import SavedSweep
+
+
+@frozen
+class Fold:
+    name: str
+    model: Model
+    entries: list[Entry]
+    #: One for each entry.
+    traces: list[Trace]
+
+
+def with_model(sweeps: Sequence[SavedSweep[Trace]], model: Model) -> list[Fold]:
+    return [_fold(sweep, model, _readings(sweep, model)) for sweep in _whole(sweeps)]
+
+
+def leave_out(
+    sweeps: Sequence[SavedSweep[Trace]],
+    trainer: Trainer,
+    *,
+    groups: Sequence[Sequence[str]] | None = None,
+    jobs: int = 1,
+) -> list[Fold]:
+    """Judge each sweep, or each group of them, by a model trained on all the others."""
+    sweeps = _whole(sweeps)
+    if len(sweeps) < 2 and not (trainer.training.outcomes or trainer.base):
+        raise InputError(
+            f"{sweeps[0].name} is the only sweep, so leaving it out leaves nothing to train on. "
+            "Give more sweeps, --outcomes or --model"
+        )
+    groups = groups or [[sweep.name] for sweep in sweeps]
+    fitted = parallel_map(_hold_out, groups, sweeps, trainer, jobs=jobs, label="Training")
+    return [
+        _fold(sweep, model, readings[sweep.name])
+        for model, readings in fitted
+        for sweep in sweeps
+        if sweep.name in readings
+    ]
+
+
+def _whole(sweeps: Sequence[SavedSweep[Trace]]) -> list[SavedSweep[Trace]]:
+    """Runs that were really stopped have no rest to save."""
+    kept = [SavedSweep(s.name, [r for r in s.runs if not r[0].stopped], s.skipped) for s in sweeps]
+    if not any(sweep.runs for sweep in kept):
+        raise InputError(f"{sweeps[0].name}: every run was stopped, and replay needs full runs")
+    return [sweep for sweep in kept if sweep.runs]
+
+
+def _hold_out(
+    names: Sequence[str], sweeps: Sequence[SavedSweep[Trace]], trainer: Trainer
+) -> tuple[Model, dict[str, list[Floats]]]:
+    trainer = trainer.without(names)
+    try:
+        model = trainer.fit([sweep for sweep in sweeps if sweep.name not in names])
+    except InputError as error:
+        raise InputError(f"with {', '.join(names)} left out: {error}") from error
+    return model, {s.name: _readings(s, model) for s in sweeps if s.name in names}
+
+
+def _readings(sweep: SavedSweep[Trace], model: Model) -> list[Floats]:
+    return [model.predictor.reader(run.task).read(trace.block) for run, trace in sweep.runs]
+
+
+def _fold(sweep: SavedSweep[Trace], model: Model, readings: list[Floats]) -> Fold:
+    entries = [
+        Entry(run, rows, known=model.task_status(run.task, run.checksum) == "known")
+        for (run, _), rows in zip(sweep.runs, readings, strict=True)
+    ]
+    return Fold(sweep.name, model, entries, [trace for _, trace in sweep.runs])

@@ -1,0 +1,50 @@
+"""What a run has cost so far, from the host's counts or else estimated from its text."""
+
+from __future__ import annotations
+
+from attrs import frozen
+
+from earlyeval_adapter.runs.schema import Step
+
+_CHARACTERS_PER_TOKEN = 4
+
+
+@frozen
+class Usage:
+    steps: int = 0
+    #: Cached tokens included.
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+    #: Some step had no token counts.
+    estimated: bool = False
+
+
+class Meter:
+    def __init__(self, prompt: str) -> None:
+        self.usage = Usage()
+        self._context = len(prompt) // _CHARACTERS_PER_TOKEN
+        self._sent = 0
+
+    def add(self, step: Step) -> Usage:
+        """Estimates take each request to resend the whole run, with the last request cached."""
+        written = step.output_tokens
+        if written is None:
+            arguments = sum(len(str(v)) for call in step.calls for v in call.arguments.values())
+            written = (len(step.thought) + arguments) // _CHARACTERS_PER_TOKEN
+        estimated = step.input_tokens is None
+        sent = self._context if step.input_tokens is None else step.input_tokens
+        cached = self._sent if estimated else step.cached_tokens or 0
+        self._sent = sent
+        self._context = sent + written + len(step.observation) // _CHARACTERS_PER_TOKEN
+        last = self.usage
+        self.usage = Usage(
+            last.steps + 1,
+            last.input_tokens + sent,
+            last.cached_tokens + cached,
+            last.output_tokens + written,
+            last.cost if step.cost is None else (last.cost or 0) + step.cost,
+            last.estimated or estimated,
+        )
+        return self.usage
