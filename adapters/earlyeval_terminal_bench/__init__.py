@@ -10,4 +10,12 @@ def _find(path: Path) -> Source | None:
     return trials.find(path) or episodes.find(path)
 
 
-adapter = Adapter(name="terminal-bench", find=_find)
+adapter = Adapter(
+    name="terminal-bench",
+    find=_find,
+    hooks={
+        "harbor.job": "earlyeval_terminal_bench.plugin:hook",
+        "terminal_bench.harness.harness": "earlyeval_terminal_bench.legacy:hook",
+    },
+    reopen="earlyeval_terminal_bench.reopen:reopen",
+)
