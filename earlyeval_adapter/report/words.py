@@ -1,0 +1,171 @@
+"""A report in sentences, shared by the terminal, the page and the launcher's last lines."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from earlyeval_adapter.report.gate import Direction, Gate
+from earlyeval_adapter.report.savings import MEASURES, Savings
+from earlyeval_adapter.report.sweep import Counts, Report
+
+MEASURE_NAMES = dict(
+    zip(MEASURES, ["cost", "steps", "uncached input", "cached input", "output"], strict=True)
+)
+_HELD = {
+    "warmup": "in warm-up",
+    "unknown-task": "on unknown tasks",
+    "reopened": "in reopened runs",
+    "breaker": "after the breaker tripped",
+    "disabled": "while stopping was disabled",
+}
+
+
+def closing_lines(report: Report) -> list[str]:
+    """What ran, what it saved, which score to use, and anything amiss. Not yet safe to print."""
+    return [counts_line(report.counts), savings_line(report), *score_lines(report), *notes(report)]
+
+
+def some(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def span(ends: tuple[float, float]) -> str:
+    return f"{ends[0]:.1f}% to {ends[1]:.1f}%"
+
+
+def drivers(pushes: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {push:+.2f}" for name, push in pushes.items())
+
+
+def counts_line(counts: Counts) -> str:
+    runs = {
+        "graded": counts.graded,
+        "stopped": counts.stopped,
+        "with no outcome": counts.ungraded,
+        "running or lost": counts.running,
+    }
+    flags = {f"stopped as a {verdict}": number for verdict, number in sorted(counts.stops.items())}
+    flags["left to finish as audits"] = counts.audits
+    flags |= {_HELD[why]: number for why, number in counts.held.items()}
+    return f"{_parts(counts.runs, 'run', runs)} {_parts(counts.flags, 'flag', flags)}"
+
+
+def _parts(total: int, noun: str, parts: Mapping[str, int]) -> str:
+    listed = ", ".join(f"{number:,} {name}" for name, number in parts.items() if number)
+    return f"{some(total, noun)}: {listed}." if total else f"No {noun}s."
+
+
+def saved(savings: Savings) -> str:
+    """Cost comes first where it is known."""
+    steps = f"{savings.steps.percent:.1f}% of steps"
+    return f"{savings.cost.percent:.1f}% of cost and {steps}" if savings.cost else steps
+
+
+def savings_line(report: Report) -> str:
+    if report.savings:
+        return f"The stops saved about {saved(report.savings)} (an estimate)."
+    if report.counts.stopped:
+        return "What the stops saved is unknown: too few flagged runs finished to tell."
+    if report.would_save:
+        return f"Nothing was stopped. Stopping at the flags would save {saved(report.would_save)}."
+    return "Nothing was stopped."
+
+
+def score_lines(report: Report) -> Iterator[str]:
+    """The first line is the headline."""
+    score, counts = report.score, report.counts
+    if score is None:
+        yield "No score yet: no run has ended."
+        return
+    if score.headline is None:
+        yield (
+            f"No score yet: {counts.ungraded:,} of {some(score.runs, 'run')} have no outcome, "
+            f"so it could be anything from {span(score.range)}. `earlyeval label` adds outcomes."
+        )
+        return
+    lead = f"Score{' so far' if counts.running else ''}: {score.headline:.1f}%"
+    if score.basis == "full":
+        yield f"{lead}. No run was stopped, so the host's own score stands."
+        return
+    if score.interval:
+        bounds = f"95% interval from the audits: {span(score.interval)}"
+    else:
+        bounds = f"no audit checks them; whatever they would have done: {span(score.range)}"
+    if score.basis == "corrected":
+        yield f"{lead}, corrected by the audits ({bounds})."
+        yield f"The audits contradict the score with verdicts, {score.with_verdicts:.1f}%."
+    else:
+        yield f"{lead}, with stopped runs counted as their verdicts ({bounds})."
+    host = f"the host's own score, {score.host:.1f}%"
+    if round(score.host, 1) == round(score.headline, 1):
+        yield f"Use {score.headline:.1f}%. It agrees with {host}."
+    else:
+        yield f"Use {score.headline:.1f}% and not {host}, which grades half-done work."
+
+
+def notes(report: Report) -> Iterator[str]:
+    """Whatever limits the stopping or the trust in it, with the remedy."""
+    counts = report.counts
+    if report.sweep.tripped:
+        yield f"The breaker has tripped, so this sweep stops no more runs: {report.sweep.tripped}."
+    elif blind := blindness(report):
+        yield f"The breaker is blind: {blind}."
+    if proven := len(report.proven_wrong):
+        yield f"Proven wrong: {some(proven, 'run')} stopped as failing, whose partial work passed."
+    if counts.ungraded and report.score and report.score.headline is not None:
+        yield f"Counted as not passed: {some(counts.ungraded, 'run')} that ended with no outcome."
+    if counts.graded < (warmup := report.sweep.policy["warmup"]):
+        yield (
+            f"Still warming up: no run is stopped before the sweep has {warmup} outcomes, and it "
+            f"has {counts.graded}. Use `run --grade` or `earlyeval label`, or join jobs by --sweep."
+        )
+    remedy = "Add full runs of them with `earlyeval train --from`."
+    if counts.unknown_tasks:
+        yield f"The model has not seen {some(counts.unknown_tasks, 'task')}. {remedy}"
+    if counts.changed_tasks:
+        yield f"The checksum of {some(counts.changed_tasks, 'task')} has changed. {remedy}"
+    if counts.empty_steps:
+        yield f"{some(counts.empty_steps, 'step')} arrived empty: has the host's format changed?"
+    if report.faults:
+        kinds = "; ".join(f"{kind} ({number})" for kind, number in report.faults.items())
+        yield f"{some(sum(report.faults.values()), 'fault')} of ours (the runs went on): {kinds}."
+
+
+def blindness(report: Report) -> str:
+    """Why the breaker could miss wrong flags, if it could."""
+    flagged = [run for run in report.records if run.flag and run.ended and not run.hold]
+    finished = [run for run in flagged if not run.stopped]
+    missing = sum(run.outcome is None for run in finished)
+    if missing and 2 * missing >= len(finished):
+        return (
+            f"it has no outcome for {missing:,} of {some(len(finished), 'audit')}. "
+            "Use `run --grade` or `earlyeval label`"
+        )
+    if flagged and not finished:
+        return "no flagged run has been left to finish. A lower `enforce` gives it audits"
+    return ""
+
+
+def gate_lines(gate: Gate) -> list[str]:
+    """The decision, each direction's evidence, and the scope."""
+    lead = {
+        "promote": f"Promote: at most {gate.level:g}% of flags are wrong, with 95% confidence.",
+        "roll back": f"Roll back: more than {gate.level:g}% of flags are wrong.",
+        "wait": f"Not enough evidence yet that at most {gate.level:g}% of flags are wrong.",
+    }
+    scope = (
+        f"This covers fresh runs of {gate.agent or 'this agent'} on these "
+        f"{some(gate.tasks, 'task')}, under model {gate.model} and policy {gate.policy}. "
+        "It says nothing of other tasks or agents."
+    )
+    return [lead[gate.decision], *map(_direction, gate.directions), scope]
+
+
+def _direction(d: Direction) -> str:
+    line = f"{d.verdict.capitalize()} flags: {d.wrong:,} wrong in {some(d.audits, 'audit')}"
+    if d.pending:
+        line += f", {d.pending:,} more with no outcome"
+    if d.proven_wrong:
+        line += f", {some(d.proven_wrong, 'stop')} proven wrong"
+    advice = f"Needs at least {some(d.needed, 'more audited run')}"
+    return f"{line}; at most {d.upper:.1f}%. {advice if d.needed else d.decision.capitalize()}."
