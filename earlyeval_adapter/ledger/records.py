@@ -60,6 +60,8 @@ class RunRecord:
     folder: str = ""
     #: The `earlyeval run` that started or last resumed it.
     launch: str = ""
+    #: Unix time.
+    started: float = 0.0
     policy: str = ""
     model: str = ""
     #: "known", "unseen", or "changed" for a checksum that the model has not seen.

@@ -45,12 +45,14 @@ class Monitor:
         #: The task of runs whose host does not say.
         self.task = task or env("EARLYEVAL_TASK")
         self.launch = env("EARLYEVAL_LAUNCH") or uuid.uuid4().hex
+        #: The launcher has a grader, so outcomes will come whatever the host.
+        self.graded = bool(env("EARLYEVAL_GRADE"))
         self.home = Home(home)
         self.ledger = Ledger(self.home.ledger)
         #: None under a policy with no heads, when nothing is watched.
         self.model: Model | None = None
         self.price = 0.0
-        self._sweeps: dict[tuple[str, str], Sweep] = {}
+        self.opened: dict[tuple[str, str], Sweep] = {}
         self._lock = threading.Lock()
         if not self.policy.heads:
             return
@@ -59,6 +61,11 @@ class Monitor:
         self.model = model if isinstance(model, Model) else load_model(model)
         self.price = self.model.price(self.policy)
         self.ledger.check_writable()
+
+    @property
+    def watching(self) -> bool:
+        """False under `off`, when an adapter must leave its host as it is."""
+        return self.model is not None
 
     def sweep(
         self,
@@ -78,16 +85,16 @@ class Monitor:
         """
         name = name or self.name
         path = Path(folder).absolute() if folder and self.model else None
-        job = _job(path) if path else ""
+        job = job_token(path) if path else ""
         identity = ["name", name] if name else ["job", job or self.launch]
         id = digest([identity, host, config or {}])[:12]
         with self._lock:
-            if (id, job) not in self._sweeps:
+            if (id, job) not in self.opened:
                 name = name or (path.name if path else f"sweep-{id[:6]}")
                 sweep = Sweep(self, id, name, job=job, folder=path)
                 sweep.open(host=host, agent=agent, graded=graded)
-                self._sweeps[id, job] = sweep
-            return self._sweeps[id, job]
+                self.opened[id, job] = sweep
+            return self.opened[id, job]
 
     def guard(self, where: str) -> AbstractContextManager[None]:
         """Wrap adapter code in this, so that its faults cannot harm the host."""
@@ -97,10 +104,14 @@ class Monitor:
 @cache
 def launched() -> Monitor:
     """The monitor that `earlyeval run` asked for, shared by every hook in this process."""
+    if os.environ.get("EARLYEVAL_SERVER"):
+        from earlyeval_adapter.serve.remote import RemoteMonitor
+
+        return RemoteMonitor()
     return Monitor()
 
 
-def _job(folder: Path) -> str:
+def job_token(folder: Path) -> str:
     """The folder's token, made on first use. An emptied folder thus gets a new one."""
     marker = folder / MARKER
     try:

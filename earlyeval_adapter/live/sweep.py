@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 import uuid
 from contextlib import AbstractContextManager
@@ -54,7 +53,7 @@ class Sweep:
                 )
                 monitor.ledger.save_sweep(record)
             state = self.state()
-            if not (graded or os.environ.get("EARLYEVAL_GRADE")) and state.hold(known=True):
+            if not graded and state.hold(known=True):
                 self._say_ungraded(state)
             if monitor.home.disabled:
                 self._say("stopping is disabled. `earlyeval enable` turns it on")
@@ -87,6 +86,7 @@ class Sweep:
                         folder=str(self.folder or ""),
                         policy=self.monitor.policy.id,
                         model=model.id,
+                        started=time.time(),
                         task_status=status,
                         hold=state.hold(known=status == "known"),
                     )
@@ -150,6 +150,8 @@ class Sweep:
         return state
 
     def _say_ungraded(self, state: SweepState) -> None:
+        if self.monitor.graded:
+            return
         self._say(
             f"this sweep can only be shadowed: it has {state.outcomes} of the "
             f"{state.policy.warmup} outcomes that it needs before a stop, and nothing is grading "

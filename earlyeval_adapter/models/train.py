@@ -11,6 +11,7 @@ import numpy as np
 from attrs import evolve, frozen
 
 from earlyeval_adapter.errors import InputError
+from earlyeval_adapter.features.reference import read_references
 from earlyeval_adapter.models.base import Block, Example, Floats, Training
 from earlyeval_adapter.models.file import Model, load_model, recipe_class
 from earlyeval_adapter.runs.outcomes import read_outcomes
@@ -80,8 +81,6 @@ class Trainer:
         for path in dict.fromkeys(outcomes):
             for agent, tasks in read_outcomes(path).items():
                 table[agent] |= tasks
-        if references:
-            from earlyeval_adapter.features.reference import read_references
         training = Training(
             examples=(),
             outcomes=dict(table),
