@@ -1,4 +1,4 @@
-"""Agents that run in the sandbox: followed through their logs, and stopped by ending their processes.
+"""Agents that run in the sandbox: followed through their logs, and stopped by killing them.
 
 Cancelling such an agent is not enough. No signal reaches the container, where it would go on
 spending, and on changing files under the verifier.

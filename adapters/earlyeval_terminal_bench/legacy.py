@@ -24,7 +24,7 @@ def hook() -> None:
 
     def run(method: Any, harness: Any) -> Any:
         with starting():
-            if launched().model is not None:
+            if launched().watching:
                 _attach(harness)
         return method(harness)
 

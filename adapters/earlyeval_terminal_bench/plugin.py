@@ -72,7 +72,7 @@ def _attach(job: Any, monitor: Monitor) -> None:
 
     watched = job in _attached
     _attached.add(job)
-    if watched or monitor.model is None:
+    if watched or not monitor.watching:
         return
     require(job, "_trial_configs", "_trial_queue")
     require(job._trial_queue, "_setup_hooks")

@@ -46,6 +46,7 @@ class Rig:
     def __init__(self, folder, llm, boxes):
         self.folder, self.llm, self.boxes = folder, llm, boxes
         self.home = Home(folder / "state")
+        self.ledger = Ledger(self.home.ledger)
         self.model = folder / "model"
         self.job = folder / "jobs/job"
         self.env = {
@@ -54,6 +55,7 @@ class Rig:
             "HOME": str(folder),
             "TMPDIR": str(boxes),
             "COLUMNS": "200",
+            "TYPER_STANDARD_TRACEBACK": "1",
             "EARLYEVAL_HOME": str(self.home.path),
             "EARLYEVAL_STRICT": "1",
             "HARBOR_TELEMETRY": "0",
@@ -107,11 +109,10 @@ class Rig:
         return output
 
     def sweeps(self):
-        return Ledger(self.home.ledger).sweeps()
+        return self.ledger.sweeps()
 
     def records(self):
-        ledger = Ledger(self.home.ledger)
-        return [record for sweep in ledger.sweeps() for record in ledger.runs(sweep.id)]
+        return [record for sweep in self.sweeps() for record in self.ledger.runs(sweep.id)]
 
     def results(self):
         """Harbor's result for each trial, by its name."""

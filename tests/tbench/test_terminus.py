@@ -1,4 +1,4 @@
-"""Terminus-2 in real `harbor run` jobs. One job holds a task for each way that a stop can go wrong."""
+"""Terminus-2 in real `harbor run` jobs. One job has a task for each way a stop can go wrong."""
 
 import json
 from types import SimpleNamespace
