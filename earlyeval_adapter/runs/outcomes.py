@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import TextIO
+from unicodedata import normalize
 
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.runs.files import reason
@@ -15,17 +16,20 @@ from earlyeval_adapter.runs.schema import task_key
 
 COLUMNS = ("agent", "task", "resolved")
 
-_PASSED = ("1", "true", "t", "yes", "y", "pass", "passed", "resolved", "success")
-_FAILED = ("0", "false", "f", "no", "n", "fail", "failed", "unresolved", "failure")
+_PASSED = ("true", "t", "yes", "y", "pass", "passed", "resolved", "success")
+_FAILED = ("false", "f", "no", "n", "fail", "failed", "unresolved", "failure")
 _RESULTS = dict.fromkeys(_PASSED, True) | dict.fromkeys(_FAILED, False)
 
 
 def read_outcomes(path: Path) -> dict[str, dict[str, tuple[int, int]]]:
     """Passes and attempts, by agent and then by task."""
     outcomes: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
+    spellings: dict[str, str] = {}
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            for agent, task, passed in _attempts(file, path):
+            for name, task, passed in _attempts(file, path):
+                # One agent typed two ways would count as two, each with part of its results.
+                agent = spellings.setdefault(normalize("NFKC", name).casefold(), name)
                 passes, attempts = outcomes[agent].get(task, (0, 0))
                 outcomes[agent][task] = (passes + passed, attempts + 1)
     except UnicodeDecodeError as error:
@@ -74,5 +78,7 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _result(cell: str) -> bool | None:
-    whole, _, fraction = cell.lower().replace(",", ".").partition(".")
-    return None if fraction.strip("0") else _RESULTS.get(whole)
+    try:
+        return {1.0: True, 0.0: False}.get(float(cell.replace(",", ".")))
+    except ValueError:
+        return _RESULTS.get(cell.lower())

@@ -15,7 +15,7 @@ def table(tmp_path, content):
 @pytest.mark.parametrize(
     "text",
     [
-        "agent,task,resolved\na,t-1,1\na,t-1,0\nb,u,1",
+        "agent,task,resolved\na,t-1,1\nA,t-1,0\nb,u,1E+00",
         "\ufeffAgent;TASK;Resolved\r\na;t-1;TRUE\r\n;;\r\na;t-1;0,0\r\n\r\nb;u;1,00\r\n",
         "resolved\tnote\ttask\tagent\nyes\tx, y; z\tt-1\ta\nNo\t\tt-1\ta\n1.0\t\tu\tb\n",
         'Results, May\n\nagent, "task" , resolved,\na, "t-1", 1,\na , t-1 ,0\nb,u,passed,,\n',
