@@ -108,7 +108,7 @@ class _Boot:
 
         def init_worker(popen: Any, args: Any, *more: Any, **options: Any) -> None:
             # Once this process runs agents, a Python that it starts is taken for their tool.
-            runs_agents = self.monitor is not None and self.monitor._sweeps
+            runs_agents = self.monitor is not None and self.monitor.opened
             if not (runs_agents or more or options.get("shell")) and _is_python(args):
                 options["env"] = self._for_worker(options.get("env"))
             init(popen, args, *more, **options)
@@ -126,12 +126,15 @@ class _Boot:
                 f"{sys.executable} imports {module}, but cannot import earlyeval-adapter "
                 f"({error}). Install it there, or use `uv run --with earlyeval-adapter`"
             )
-        # Not an exception: hosts catch those, and in a thread even SystemExit ends only the thread.
+        line = f"{' '.join(message.splitlines())}\n".encode(errors="replace")
         try:
-            os.write(2, f"earlyeval: {message}\n".encode(errors="replace"))
-            os.close(os.open(self.plan["refusal"], os.O_CREAT | os.O_WRONLY, 0o666))
+            # The launcher prints it: a host may be hiding this process's stderr.
+            os.write(os.open(self.plan["refusal"], os.O_CREAT | os.O_WRONLY | os.O_APPEND), line)
             sys.stdout.flush()
+        except OSError:
+            os.write(2, b"earlyeval: " + line)
         finally:
+            # Not an exception: hosts catch those, and SystemExit in a thread ends only the thread.
             os._exit(2)
 
 
