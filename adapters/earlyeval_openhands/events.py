@@ -47,15 +47,16 @@ class Steps:
     def __init__(self, usage: Mapping[str, Usage] | None = None) -> None:
         self.prompt = ""
         self.draft: Draft | None = None
-        self._usage = {} if usage is None else usage
-        self._seen: set[Any] = set()
+        #: By response id.
+        self.usage = dict(usage or {})
+        self.seen: set[Any] = set()
 
     def add(self, event: Event) -> list[Step]:
         """The steps that this event completes. A repeated event completes none."""
         if (key := event.get("id")) not in (None, -1):
-            if key in self._seen:
+            if key in self.seen:
                 return []
-            self._seen.add(key)
+            self.seen.add(key)
         return list(self._translate(event))
 
     def close(self) -> list[Step]:
@@ -69,7 +70,7 @@ class Steps:
             observation=join(draft.observations),
             exit_code=first_failure(draft.exit_codes),
             error=draft.error,
-            **self._usage.get(draft.response or "", {}) | draft.usage,
+            **self.usage.get(draft.response or "", {}) | draft.usage,
         )
         return [step]
 
@@ -81,6 +82,8 @@ class Steps:
 
 
 class SdkSteps(Steps):
+    #: The latest response called the finish tool.
+    finished = False
     _any_valid = False
 
     def _translate(self, event: Event) -> Iterator[Step]:
@@ -95,6 +98,7 @@ class SdkSteps(Steps):
             text = text_of(next(filter(None, texts), event.get("rejection_reason")))
             failed = kind != "ObservationEvent" or bool(seen.get("is_error"))
             self.draft.result(event["tool_call_id"], text, seen.get("exit_code"), failed)
+            self.finished |= seen.get("kind") == "FinishObservation"
             # An invalid call is refused at once, before the response's later calls are announced.
             if self._any_valid and not self.draft.waiting:
                 yield from self.close()
@@ -104,7 +108,7 @@ class SdkSteps(Steps):
         if event["source"] == "agent":
             yield from self.close()
             thoughts = [text_of(message.get(key)) for key in ("reasoning_content", "content")]
-            self.draft = Draft(event.get("llm_response_id"), thoughts)
+            self.draft, self.finished = Draft(event.get("llm_response_id"), thoughts), False
         elif not (self.draft and self.draft.waiting):  # a user may speak while a tool runs
             yield from self.close()
             self.prompt = self.prompt or text_of(message["content"])
@@ -113,7 +117,7 @@ class SdkSteps(Steps):
         response = event.get("llm_response_id")
         if not (self.draft and self.draft.calls and self.draft.response == response):
             yield from self.close()
-            self._any_valid = False
+            self._any_valid = self.finished = False
         self.draft = draft = self.draft or Draft(response)
         call = event["tool_call"]
         given = call_of(event["tool_name"], call.get("function", call)["arguments"])
@@ -127,10 +131,6 @@ def bare(call: Call) -> Call:
     """Without the notes that OpenHands asks of every call, which would hide a repeated one."""
     notes = ("security_risk", "summary")
     return Call(call.tool, {k: v for k, v in call.arguments.items() if k not in notes})
-
-
-def finishes(step: Step) -> bool:
-    return any(call.tool == "finish" for call in step.calls)
 
 
 def tokens(prompt: int | None, cached: int | None, output: int | None) -> Usage:

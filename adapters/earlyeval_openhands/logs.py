@@ -87,15 +87,15 @@ def _run_of_row(outcome: Callable[[str], bool | None], row: Any) -> Run:
     if resolved is None:  # V0's grader also writes its result into the row
         graded = (row.get("report") or result.get("report") or {}).get("resolved")
         resolved = graded if isinstance(graded, bool) else None
-    note = reader.note if isinstance(reader, V0Steps) else None
+    stamp = result.get(STAMP) or (reader.note if isinstance(reader, V0Steps) else None)
     return Run(
-        task=task,
+        task=(stamp or {}).get("task") or task,
         run=task,
         resolved=resolved,
         prompt=row.get("instruction") or reader.prompt,
         steps=steps,
         cost=metrics.get("accumulated_cost") or None,
-    ).stamped(result.get(STAMP) or note)
+    ).stamped(stamp)
 
 
 def _flat(history: Iterable[Any]) -> Iterator[Event]:
@@ -110,7 +110,7 @@ def _read_conversation(folder: Path) -> Iterator[Run]:
     files = sorted(folder.glob("events/event-*.json"), key=lambda f: int(f.name.split("-")[1]))
     reader = SdkSteps(metrics_usage(*metrics))
     steps = reader.read(map(read_json, files))
-    task = note.get("task") or task_of_tags(state.get("tags")) or folder.name
+    task = note.get("task") or (state.get("tags") or {}).get("task") or folder.name
     yield Run(
         task=task,
         run=folder.name,
@@ -118,17 +118,11 @@ def _read_conversation(folder: Path) -> Iterator[Run]:
         prompt=reader.prompt,
         steps=steps,
         cost=sum(each.get("accumulated_cost") or 0 for each in metrics) or None,
-    ).stamped(note if "stopped" in note else None)
+    ).stamped(note)
 
 
 def _optional(path: Path) -> Any:
     return read_json(path) if path.exists() else {}
-
-
-def task_of_tags(tags: Any) -> str | None:
-    """The task that a conversation's tags name."""
-    task: str | None = (tags or {}).get("task")
-    return task
 
 
 def _read_session(folder: Path) -> Iterator[Run]:
