@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import sys
 from pkgutil import resolve_name
 
 from earlyeval_adapter.adapter import adapters
 from earlyeval_adapter.errors import SetupError
+from earlyeval_adapter.launch.environment import restored
 from earlyeval_adapter.ledger.home import Home
 from earlyeval_adapter.live.guard import guard
 from earlyeval_adapter.live.monitor import Monitor, launched
@@ -15,7 +17,8 @@ from earlyeval_adapter.live.monitor import Monitor, launched
 def install(module: str) -> Monitor | None:
     """Whatever this raises ends the process, before it has made a request."""
     try:
-        monitor = launched()
+        with restored():
+            monitor = launched()
     except SetupError:
         # The launcher could write the ledger, so this is a fault in mid-sweep: let the host go on.
         with guard(Home(), "ledger", launch=os.environ["EARLYEVAL_LAUNCH"]):
@@ -23,7 +26,9 @@ def install(module: str) -> Monitor | None:
         return None
     hooks = [adapter.hooks[module] for adapter in adapters().values() if module in adapter.hooks]
     if not hooks:
-        raise SetupError(f"{module} has an adapter where earlyeval runs, but none where it does")
+        raise SetupError(
+            f"{sys.executable} imports {module}, but its adapter is not installed there"
+        )
     for hook in hooks:
         resolve_name(hook)()
     return monitor

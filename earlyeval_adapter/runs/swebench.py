@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,13 @@ def read_report(path: Path) -> dict[str, bool]:
     if outcomes is None:
         raise InputError(f"{path}: not a SWE-bench report (it has no resolved_ids or resolved)")
     return outcomes
+
+
+def reports(path: Path) -> list[Path]:
+    """`path` if it is a report, or the reports in that folder. A later grading comes later."""
+    files = _reports(path) if path.is_dir() else [path] if path.suffix == ".json" else []
+    dated = sorted((file.stat().st_mtime_ns, file) for file in files)
+    return [file for _, file in dated if _outcomes(read_json(file)) is not None]
 
 
 def outcome(task: str, *folders: Path) -> bool | None:
@@ -59,12 +67,23 @@ def _cached(path: Path, _changed: int) -> tuple[dict[str, bool], bool]:
     return outcomes or {}, passes_only and not any(key in report for key in _FAILED)
 
 
+def _failed(report: dict[str, Any]) -> Iterator[str]:
+    """The keys whose tasks were graded, and so have failed unless they are listed as passes."""
+    for key in _FAILED:
+        # Under --instance_ids, the harness calls every prediction submitted and grades only some.
+        ungraded = key == "submitted_ids" and "schema_version" in report
+        # With nothing but errors, it is the grader that failed: Docker may be down.
+        broken = key == "error_ids" and report.get("completed_ids") == []
+        if not (ungraded or broken):
+            yield key
+
+
 def _outcomes(report: Any) -> dict[str, bool] | None:
     if not isinstance(report, dict):
         return None
     passed = report.get("resolved_ids", report.get("resolved"))
     if isinstance(passed, list):
-        failed = (task for key in _FAILED for task in report.get(key) or ())
+        failed = (task for key in _failed(report) for task in report.get(key) or ())
         return dict.fromkeys(failed, False) | dict.fromkeys(passed, True)
     # The harness's report for one instance is keyed by that instance.
     return {

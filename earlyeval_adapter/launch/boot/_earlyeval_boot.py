@@ -113,7 +113,7 @@ class _Boot:
                 options["env"] = self._for_worker(options.get("env"))
             init(popen, args, *more, **options)
 
-        _posixsubprocess.fork_exec = fork_exec_worker  # type: ignore[assignment]
+        _posixsubprocess.fork_exec = fork_exec_worker
         subprocess.Popen.__init__ = init_worker  # type: ignore[method-assign,assignment]
 
     def _refuse(self, module: str, error: Exception) -> NoReturn:

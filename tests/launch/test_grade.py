@@ -1,0 +1,100 @@
+import json
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.launch.conftest import HOST
+from tests.launch.host.toy_host import rows
+
+GRADER = shlex.join([sys.executable, str(HOST / "toy_grader.py")]) + " {} --run-id one"
+HANGING = "sh -c 'sleep 500 & echo $! > pid; wait' {}"
+WAIT = """
+import os, time
+from earlyeval_adapter.live.monitor import launched
+def wait(condition):
+    deadline = time.time() + 120
+    while not condition():
+        assert time.time() < deadline
+        time.sleep(0.05)
+def graded():
+    [sweep] = launched().opened.values()
+    return sum(run.outcome is not None for run in sweep.records())
+"""
+
+
+def sweep(*tasks):
+    return f"import toy_host; toy_host.sweep('out', {tasks!r})\n"
+
+
+def batches():
+    return list(map(json.loads, Path("batches.jsonl").read_text().splitlines()))
+
+
+def running(pid):
+    stat = Path(f"/proc/{pid}/stat")
+    return stat.exists() and stat.read_text().split()[2] != "Z"
+
+
+def test_outcomes_end_the_warm_up_while_the_command_runs(launch, runs):
+    hostile = "x; touch hacked $(touch hacked) '\"{}"
+    script = WAIT + sweep("hard-0", hostile) + "wait(lambda: graded() == 2)\n"
+    done = launch(script + sweep("hard-1", "pass-0"), "--grade", GRADER, "--set", "warmup=2")
+    assert [row["steps"] for row in rows("out")] == [6, 6, 3, 6]
+    outcomes = {name: run.outcome for name, run in runs().items()}
+    assert outcomes == {"hard-0": False, hostile: False, "hard-1": None, "pass-0": True}
+    assert [task for batch in batches() for task in batch["tasks"]] == ["hard-0", hostile, "pass-0"]
+    assert not any(batch["hooked"] for batch in batches())
+    assert "Score: 25.0%" in done.stderr
+    assert "nothing is grading" not in done.stderr
+    assert done.stdout == ""
+    assert not [*Path().glob("hacked"), *Path().glob("earlyeval-grade-*")]
+
+
+def test_with_no_grader_it_says_what_to_add(launch):
+    assert "Add --grade" in launch(sweep("hard-0"), "--set", "warmup=2").stderr
+
+
+@pytest.mark.parametrize(
+    ("grader", "message"),
+    [
+        ("sh -c 'echo no key; exit 3' {}", "exited with code 3"),
+        ("true {}", "left no report"),
+        (GRADER + " --no-docker", "errors only"),
+        ("""sh -c 'echo { > "$0.json"' {}""", "not valid JSON"),
+    ],
+    ids=["fails", "silent", "no docker", "cut off"],
+)
+def test_a_failing_grader_harms_no_run_and_is_reported(launch, runs, grader, message):
+    done = launch(sweep("even-0"), "--grade", grader, "--json")
+    assert (done.returncode, runs()["even-0"].outcome) == (0, None)
+    failure = json.loads(done.stdout)["grader"]["failures"][-1]
+    assert message in failure
+    assert failure in done.stderr.splitlines()[-1]
+    assert Path(re.search(r"output is in (.*)", failure)[1]).exists()
+
+
+def test_a_hung_grader_is_ended_with_all_that_it_started(launch):
+    done = launch(sweep("even-0"), "--grade", HANGING, "--grade-timeout", "1")
+    assert done.returncode == 0
+    assert "did not finish in 1 s" in done.stderr
+    assert not running(Path("pid").read_text().strip())
+
+
+def test_a_signal_ends_the_wait_for_the_grader(launch):
+    script = WAIT + sweep("even-0") + "wait(lambda: os.path.exists('pid'))"
+    process = launch(script, "--grade", HANGING, background=True)
+    assert "waiting for the grader" in process.stderr.readline()
+    process.terminate()
+    assert "Sweep out" in process.communicate(timeout=60)[1]
+    assert process.returncode == 0
+    assert not running(Path("pid").read_text().strip())
+
+
+def test_a_resume_grades_what_was_left_but_no_other_sweep(launch, runs):
+    launch(sweep("pass-0") + "toy_host.sweep('other', ['pass-9'])")
+    launch(sweep("pass-0", "pass-1"), "--grade", GRADER)
+    outcomes = {name: run.outcome for name, run in runs().items()}
+    assert outcomes == {"pass-0": True, "pass-1": True, "pass-9": None}
