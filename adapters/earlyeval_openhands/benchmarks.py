@@ -47,12 +47,12 @@ def hook() -> None:
 
 def _run(run: Callable[..., Any], evaluation: Any, **kwargs: Any) -> Any:
     monitor, metadata = launched(), evaluation.metadata
-    if monitor.model and metadata.agent_type != "default":
+    if monitor.watching and metadata.agent_type != "default":
         raise SetupError(
             f"{metadata.agent_type} cannot be watched: OpenHands does not see its steps"
         )
     with monitor.guard("sweep"):
-        if monitor.model:
+        if monitor.watching:
             config = metadata.model_dump(mode="json", exclude=_NOT_THE_AGENT)
             config["llm"] = llm_settings(metadata.llm)
             config["prompt_path"] = metadata.prompt_path and Path(metadata.prompt_path).read_text()

@@ -37,7 +37,7 @@ def _instance(
             stamp = first["test_result"].get(STAMP)
             if stamp and stamp["stopped"]:
                 return import_module(_MODULE).EvalOutput.model_validate(first)
-        elif monitor.model:
+        elif monitor.watching:
             agent = metadata.llm_config.model
             sweep = monitor.sweep(
                 host=HOST, folder=folder, config=_config(metadata), agent=agent, graded=False

@@ -54,7 +54,10 @@ class Slot:
         if (watch := self.watch) is None:
             watch = self.start()
             watch.end()
-        return stamp(watch)
+        return self.stamp(watch)
+
+    def stamp(self, watch: Watch) -> dict[str, Any]:
+        return {**watch.stamp(), "task": self.task or self.sweep.monitor.task}
 
 
 #: What a new agent is part of: a benchmark's instance, nothing (True), or else something that is
@@ -69,10 +72,6 @@ def within(value: Slot | bool) -> Iterator[None]:
         yield
     finally:
         scope.reset(token)
-
-
-def stamp(watch: Watch) -> dict[str, Any]:
-    return {**watch.stamp(), "task": watch.record.task if watch.record else ""}
 
 
 def llm_settings(llm: Any) -> dict[str, Any]:

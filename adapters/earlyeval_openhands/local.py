@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from earlyeval_openhands.events import metrics_usage
-from earlyeval_openhands.host import around, stamp, within
+from earlyeval_openhands.host import around, within
 from earlyeval_openhands.logs import NOTE
 from earlyeval_openhands.watcher import Watcher
 
@@ -64,8 +64,8 @@ class LocalWatcher(Watcher):
         super()._end(watch)
         with watch.guard("stamp"):
             folder = self._conversation.state.persistence_dir
-            if watch.record and folder and Path(folder).is_dir():
-                Path(folder, NOTE).write_text(json.dumps(stamp(watch)))
+            if watch.sweep.monitor.watching and folder and Path(folder).is_dir():
+                Path(folder, NOTE).write_text(json.dumps(self._slot.stamp(watch)))
 
 
 @cache

@@ -66,7 +66,7 @@ def _built(build: Callable[..., None], conversation: Any, /, *args: Any, **kwarg
     if not slot or (isinstance(slot, Slot) and slot.close):
         return
     monitor = _launched()
-    if monitor.model is None:
+    if not monitor.watching:
         return
     kind = _kind(conversation, monitor)
     with monitor.guard("attach"):
@@ -86,7 +86,7 @@ def _kind(conversation: Any, monitor: Monitor) -> type[Watcher]:
 
     kind = RemoteWatcher if isinstance(conversation, RemoteConversation) else LocalWatcher
     require(conversation, *kind.NEEDS, tested="openhands-sdk 1.27 to 1.58")
-    if monitor.model and type(conversation.agent).__name__ == "ACPAgent":
+    if monitor.watching and type(conversation.agent).__name__ == "ACPAgent":
         raise SetupError("an ACP agent cannot be watched: OpenHands does not see its steps")
     return kind
 

@@ -16,7 +16,7 @@ from openhands.events.serialization import event_to_dict
 from earlyeval_adapter import Monitor, Step, Watch
 from earlyeval_adapter.live.monitor import launched
 from earlyeval_openhands.events_v0 import MARK, V0Steps
-from earlyeval_openhands.host import HOST, Slot, around, llm_settings, require, scope, stamp
+from earlyeval_openhands.host import HOST, Slot, around, llm_settings, require, scope
 
 
 def hook() -> None:
@@ -27,7 +27,7 @@ def hook() -> None:
 def _built(build: Callable[..., None], controller: Any, /, *args: Any, **kwargs: Any) -> None:
     build(controller, *args, **kwargs)
     slot, monitor = scope.get(), launched()
-    if not slot or controller.is_delegate or monitor.model is None:
+    if not slot or controller.is_delegate or not monitor.watching:
         return
     with monitor.guard("attach"):
         if isinstance(slot, Slot):
@@ -95,7 +95,7 @@ class _Watcher:
                     watch.catch_up([*self._new_steps(), *self._steps.close()])
             watch.end()
             with watch.guard("stamp"):
-                self._note(stamp(watch))
+                self._note(self._slot.stamp(watch))
         await close(*args, **kw)
 
     def _note(self, note: dict[str, Any]) -> None:

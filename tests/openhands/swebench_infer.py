@@ -1,0 +1,36 @@
+"""The real `swebench-infer`, with folders on a local agent server in place of containers.
+
+Usage: swebench_infer.py SERVER REPOSITORY OUTPUT[,OUTPUT...] ARGUMENT...
+"""
+
+import os
+import sys
+import tempfile
+
+from benchmarks.swebench import run_infer
+from openhands.sdk import Workspace
+
+
+def main(server, repository, outputs, *arguments):
+    folders = {}
+
+    def workspace(self, instance, **_):
+        folders[instance.id] = tempfile.mkdtemp(dir=os.path.dirname(repository))  # noqa: PTH120
+        return Workspace(host=server, working_dir=folders[instance.id])
+
+    run_infer.SWEBenchEvaluation.prepare_workspace = workspace
+    run_infer.SWEBenchEvaluation.get_repo_path = lambda self, instance: folders[instance.id]
+    run_infer.SWEBenchEvaluation.get_source_repo_path = lambda self, instance: repository
+    run_infer.create_agent_context = lambda: None  # it would clone the public skills
+    if part := os.environ.get("TEST_FAULT"):
+        from earlyeval_adapter.live.monitor import launched
+        from tests.openhands.support import inject
+
+        inject(part, launched(), setattr)
+    for output in outputs.split(","):
+        sys.argv[1:] = [*arguments, "--output-dir", output]
+        run_infer.main()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,228 @@
+"""`earlyeval run` on the real swebench-infer, with default flags and two workers."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from earlyeval_adapter import Monitor
+from earlyeval_adapter.testing import EAGER
+from earlyeval_adapter.testing.llm import ScriptedLLM, reply, turn
+from tests.openhands import support
+from tests.openhands.support import LENGTH, TRIALS, records, requests, script
+
+if not (CHECKOUT := os.environ.get("EARLYEVAL_TEST_BENCHMARKS")):
+    pytest.skip("EARLYEVAL_TEST_BENCHMARKS is not set", allow_module_level=True)
+if not support.release("swebench"):
+    pytest.skip("needs the benchmarks' environment", allow_module_level=True)
+
+HERE = Path(__file__).parent
+#: Asks a question at step 3, which the fake user answers.
+ASKS = "hard-1"
+#: These change nothing, so the critic has them run three times.
+IDLE = ("even-0", "hard-9")
+
+
+def task_of(request):
+    return re.search(r"Solve (\S+)\.", json.dumps(request["messages"][1]))[1]
+
+
+def respond(request):
+    task = task_of(request) if request.get("tools") else None
+    if task in IDLE and turn(request) + 1 < LENGTH:
+        return reply(None, ("think", {"thought": f"Step {turn(request)}"}))
+    return script({3: lambda: reply("What now?")} if task == ASKS else {})(request)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with support.agent_server(tmp_path_factory.mktemp("server")) as address:
+        yield address
+
+
+class Bench:
+    def __init__(self, folder, server, llm, model):
+        self.folder, self.server, self.llm, self.model = folder, server, llm, model
+        self.repository = folder / "repository"
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+        self.call("git", "init", self.repository)
+        self.call("git", "-C", self.repository, *identity, "commit", "--allow-empty", "-m", "Base")
+        settings = {"model": "openai/gpt-4o", "base_url": llm.url, "api_key": "x"}
+        (folder / "llm.json").write_text(json.dumps(settings))
+        self.dataset = folder / "tasks.jsonl"
+
+    def call(self, *command, **variables):
+        path = os.pathsep.join([CHECKOUT, str(HERE.parent.parent)])  # theirs has a sitecustomize
+        env = {**os.environ, "PYTHONPATH": path, **variables}
+        done = subprocess.run(
+            list(map(str, command)), cwd=CHECKOUT, env=env, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr[-4000:]
+        return done
+
+    def earlyeval(self, *arguments, **variables):
+        return self.call(sys.executable, "-m", "earlyeval_adapter", *arguments, **variables)
+
+    def tasks(self, *names):
+        base = self.call("git", "-C", self.repository, "rev-parse", "HEAD").stdout.strip()
+        common = {"repo": "test/test", "base_commit": base}
+        rows = ({"instance_id": n, "problem_statement": f"Solve {n}.", **common} for n in names)
+        self.dataset.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    def infer(self, *flags, policy="dual", settings=EAGER, grade=False, out="out", **variables):
+        """The agent's requests for each task. With no policy, the host runs without us."""
+        self.llm.requests.clear()
+        outputs = ",".join(str(self.folder / name) for name in out.split(","))
+        command = [sys.executable, HERE / "swebench_infer.py", self.server, self.repository]
+        command += [outputs, self.folder / "llm.json", "--dataset", self.dataset]
+        command += ["--num-workers", 2, *flags]
+        options = ["--model", self.model, "--policy", policy]
+        options += [word for setting in settings for word in ("--set", setting)]
+        options += ["--grade", shlex.join(self.grader("{}"))] if grade else []
+        if policy:
+            self.stderr = self.earlyeval("run", *options, "--", *command, **variables).stderr
+        else:
+            self.call(*command)
+        return Counter(map(task_of, requests(self.llm)))
+
+    def grader(self, file):
+        words = [sys.executable, HERE / "swebench_eval.py", file, "--dataset", self.dataset]
+        return [*map(str, words), "--run-id", "test"]
+
+    def output(self, out="out"):
+        (path,) = (self.folder / out).rglob("output.jsonl")
+        return path
+
+    def grade_and_label(self):
+        self.call(*self.grader(self.output()))
+        self.earlyeval("label", self.output().parent)
+
+    def inspect(self):
+        (sweep,) = json.loads(self.earlyeval("inspect", "--json", self.folder / "out").stdout)[
+            "sweeps"
+        ]
+        return [sweep[key] for key in ("runs", "labelled", "resolved", "stopped")]
+
+
+@pytest.fixture
+def bench(tmp_path, server, model):
+    with ScriptedLLM(respond, latency=0.4) as llm:
+        yield Bench(tmp_path, server, llm, model)
+
+
+@pytest.fixture
+def ledger():
+    return Monitor(policy="off")
+
+
+def rows(path):
+    return {row["instance_id"]: row for row in map(json.loads, path.read_text().splitlines())}
+
+
+def test_stopping_saves_requests_and_no_stopped_instance_runs_again(bench, ledger):
+    bench.tasks("hard-0", ASKS, "even-1")
+    alone = bench.infer(policy=None, out="alone")
+    assert alone == dict.fromkeys(["hard-0", ASKS, "even-1"], LENGTH)
+    trials = [f"out-{trial}" for trial in range(TRIALS)]
+    sent = bench.infer(out=",".join(trials))
+    assert (sent[ASKS], sent["even-1"]) == (3 * TRIALS, LENGTH * TRIALS)
+    assert 3 * TRIALS <= sent["hard-0"] <= 4 * TRIALS
+    for out in trials:
+        found = rows(bench.output(out))
+        stopped = {
+            name for name, row in found.items() if row["test_result"]["earlyeval"]["stopped"]
+        }
+        assert stopped == {"hard-0", ASKS}
+        assert found["hard-0"]["test_result"]["git_patch"].endswith("+1\n+2\n+3\n")
+        assert not list(bench.output(out).parent.glob("*attempt_2*"))
+    assert len(records(ledger)) == 3 * TRIALS
+    assert "benchmarks sitecustomize imported" in bench.stderr
+    assert bench.infer(out=trials[0]) == {}  # a restart
+
+
+def test_shadow_sends_the_same_requests_and_an_audit_keeps_its_retries(bench, ledger):
+    def sent():
+        text = (support.without_ids(request) for request in requests(bench.llm))
+        return Counter(re.sub(rf"{bench.folder}/[\w-]+", "", each) for each in text)
+
+    bench.llm.latency = 0
+    bench.tasks("hard-9", ASKS)
+    assert bench.infer(policy=None, out="alone") == {"hard-9": 3 * LENGTH, ASKS: LENGTH}
+    alone = sent()
+    trials = [f"out-{trial}" for trial in range(TRIALS)]
+    bench.infer(policy="shadow", settings=support.SHADOW, out=",".join(trials))
+    assert sent() == {request: count * TRIALS for request, count in alone.items()}
+    assert [(r.attempt, r.flag.action) for r in records(ledger)] == [(1, "audit")] * 2 * TRIALS
+    row = rows(bench.output(trials[0]))["hard-9"]
+    assert (row["attempt"], row["test_result"]["earlyeval"]["verdict"]) == (3, "failure")
+
+
+def test_a_graded_pilot_starts_the_stops_and_reopen_undoes_them(bench, ledger):
+    bench.tasks("easy-0", "easy-1", "easy-2", "easy-3")
+    settings = [*EAGER, "warmup=2"]
+    pilot = bench.infer("--n-limit", 2, settings=settings)
+    assert list(pilot.values()) == [LENGTH] * 2
+    assert "can only be shadowed" in bench.stderr
+    bench.grade_and_label()
+    report = json.loads(bench.output().with_suffix(".report.json").read_text())
+    assert report["total_instances"] == 4
+    assert [record.outcome for record in records(ledger)] == [True, True]
+
+    rest = bench.infer(settings=settings)
+    assert rest.keys().isdisjoint(pilot) and max(rest.values()) <= 4
+    bench.grade_and_label()
+    marks = [(record.outcome, record.partial) for record in records(ledger)]
+    assert marks == [(True, None)] * 2 + [(None, False)] * 2
+    assert bench.inspect() == [4, 2, 2, 2]
+    (report,) = json.loads(bench.earlyeval("report", "--json").stdout)["sweeps"]
+    assert (report["score"]["with_verdicts"], report["score"]["host"]) == (100, 50)
+
+    bench.earlyeval("reopen", report["name"])
+    assert bench.infer(settings=settings) == dict.fromkeys(rest, LENGTH)
+    bench.grade_and_label()
+    assert [record.outcome for record in records(ledger)] == [True] * 4
+    assert bench.inspect() == [4, 4, 4, 0]
+    (aside,) = bench.output().parent.glob("earlyeval-reopened/*/output.critic_attempt_1.jsonl")
+    assert rows(aside).keys() == rest.keys()
+
+
+def test_grade_sees_only_final_rows_of_finished_runs(bench, ledger):
+    bench.tasks("even-0", "even-1", "hard-0")
+    sent = bench.infer(grade=True)
+    assert (sent["even-0"], sent["even-1"]) == (3 * LENGTH, LENGTH)
+    marks = {record.task: (record.outcome, record.partial) for record in records(ledger)}
+    assert marks == {"even-0": (False, None), "even-1": (True, None), "hard-0": (None, None)}
+
+
+def test_an_emptied_folder_or_a_changed_prompt_is_a_new_sweep(bench, ledger):
+    def runs_by_sweep():
+        return [len(ledger.ledger.runs(sweep.id)) for sweep in ledger.ledger.sweeps()]
+
+    prompt = bench.folder / "prompt.j2"
+    prompt.write_text("{{ instance.problem_statement }}")
+    bench.tasks("hard-0")
+    bench.infer("--prompt-path", prompt)
+    shutil.rmtree(bench.folder / "out")
+    bench.infer("--prompt-path", prompt)
+    assert runs_by_sweep() == [1, 1]
+    prompt.write_text("{{ instance.problem_statement }} Be brief.")
+    bench.tasks("hard-0", "hard-2")
+    assert bench.infer("--prompt-path", prompt).keys() == {"hard-2"}
+    assert runs_by_sweep() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("part", support.PARTS)
+def test_a_fault_is_counted_and_the_instance_finishes(part, bench, ledger):
+    bench.llm.latency = 0
+    tasks = support.HARD[10 : 10 + TRIALS]
+    bench.tasks(*tasks)
+    assert bench.infer(TEST_FAULT=part, EARLYEVAL_STRICT="0") == dict.fromkeys(tasks, LENGTH)
+    assert {fault.run for fault in ledger.home.faults()} >= set(tasks)
+    assert rows(bench.output()).keys() == set(tasks)
