@@ -51,7 +51,6 @@ class Monitor:
         self.ledger = Ledger(self.home.ledger)
         #: None under a policy with no heads, when nothing is watched.
         self.model: Model | None = None
-        self.price = 0.0
         self.opened: dict[tuple[str, str], Sweep] = {}
         self._lock = threading.Lock()
         if not self.policy.heads:
@@ -59,7 +58,6 @@ class Monitor:
         if not (model := model or env("EARLYEVAL_MODEL")):
             raise InputError("no model was given. `earlyeval models` lists the bundled ones")
         self.model = model if isinstance(model, Model) else load_model(model)
-        self.price = self.model.price(self.policy)
         self.ledger.check_writable()
 
     @property

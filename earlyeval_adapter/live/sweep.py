@@ -92,7 +92,7 @@ class Sweep:
                     )
                 )
                 record = ledger.change(record.id, launch=self.monitor.launch)
-            watch.start(record, model, prompt, state.belief.outlook(task))
+            watch.start(record, model, prompt, state)
             if record.hold == "unknown-task":
                 self._say(
                     f"the model has not seen task {task!r}, or this version of it, so such runs "

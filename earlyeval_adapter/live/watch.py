@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any, Self
 from attrs import evolve, frozen
 
 from earlyeval_adapter.live.guard import guard
-from earlyeval_adapter.policy.rules import Crossing, Trigger
+from earlyeval_adapter.models.base import explain
+from earlyeval_adapter.policy.rules import Crossing, Scores, Trigger
 from earlyeval_adapter.runs.usage import Meter
 
 if TYPE_CHECKING:
     from earlyeval_adapter.ledger.records import Flag, RunRecord
     from earlyeval_adapter.live.sweep import Sweep
-    from earlyeval_adapter.models.base import Outlook
     from earlyeval_adapter.models.file import Model
+    from earlyeval_adapter.policy.state import SweepState
     from earlyeval_adapter.runs.schema import Step
 
 
@@ -51,13 +52,13 @@ class Watch:
         self._empty_steps = 0
         self._scores: list[tuple[float, float]] = []
 
-    def start(self, record: RunRecord, model: Model, prompt: str, outlook: Outlook) -> None:
+    def start(self, record: RunRecord, model: Model, prompt: str, state: SweepState) -> None:
         self.record = record
         self._meter = Meter(prompt)
         self._encode = model.predictor.encoder(prompt)
         self._reader = model.predictor.reader(record.task)
-        self._outlook = outlook
-        self._trigger = Trigger(self.sweep.monitor.policy, self.sweep.monitor.price)
+        self._outlook = state.belief.outlook(record.task)
+        self._trigger = Trigger(state.policy, state.price())
         self._scoring = True
 
     def feed(self, step: Step, *, last: bool = False) -> Decision:
@@ -152,13 +153,13 @@ class Watch:
             crossings = list(self._trigger.crossings(scores, before))
             # Steps that all arrive empty mean a broken translation, and history alone is no judge.
             if judge and crossings and not self._flag and self._empty_steps <= before:
-                self._raise_flag(crossings[0])
+                self._raise_flag(crossings[0], scores)
 
-    def _raise_flag(self, crossing: Crossing) -> None:
+    def _raise_flag(self, crossing: Crossing, scores: Scores) -> None:
         assert self.record
         if self.sweep.state().flag(self.record, crossing) is None:
             return  # over budget, found without waiting for the write lock
-        drivers = self._reader.drivers(0, crossing.verdict)
+        drivers = explain(self._reader, scores, 0, crossing.verdict)
         with self._ledger.transaction():
             record = self._ledger.get(self.record.id)
             if record.flag is None and record.outcome is None:

@@ -48,6 +48,9 @@ class Belief(Protocol):
     def outlook(self, task: str) -> Outlook:
         """For a run that starts now. Later observations do not change it."""
 
+    def price(self, budget: float, heads: Sequence[str]) -> float:
+        """The risk per remaining step at which these heads make `budget` wrong stops per 100."""
+
 
 @frozen
 class Example:
@@ -57,6 +60,11 @@ class Example:
     run: Run
     steps: int
     block: Block
+
+    @property
+    def weight(self) -> float:
+        """An audit stands for the flagged runs like it that were stopped."""
+        return 1 / max(self.run.finish_chance, 0.01)
 
 
 @frozen(kw_only=True)
@@ -96,5 +104,9 @@ class Predictor(Protocol):
 
     def belief(self) -> Belief: ...
 
-    def price(self, budget: float, heads: Sequence[str]) -> float:
-        """The risk per remaining step at which these heads make `budget` wrong stops per 100."""
+
+def explain(reader: Reader, scores: Scores, row: int, verdict: str) -> dict[str, float]:
+    """What drove the flag at that row of the reader's last block, in log-odds, largest first."""
+    history = scores.history if verdict == "success" else -scores.history
+    drivers = reader.drivers(row, verdict) | ({"task_history": history} if history > 0 else {})
+    return dict(sorted(drivers.items(), key=lambda item: -item[1]))

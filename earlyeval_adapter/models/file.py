@@ -19,7 +19,6 @@ from earlyeval_adapter.runs.schema import task_key
 
 if TYPE_CHECKING:
     from earlyeval_adapter.models.base import Predictor
-    from earlyeval_adapter.policy.policy import Policy
 
 FORMAT = 1
 BUNDLED = Path(__file__).parent / "bundled"
@@ -50,11 +49,6 @@ class Model:
         if seen is None:
             return "unseen"
         return "changed" if checksum and seen and checksum not in seen else "known"
-
-    def price(self, policy: Policy) -> float:
-        if policy.budget is None or not policy.heads:
-            return 0.0
-        return self.predictor.price(policy.budget, policy.heads)
 
 
 def bundled_models() -> dict[str, Path]:

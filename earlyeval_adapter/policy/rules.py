@@ -19,6 +19,8 @@ class Scores:
     failure: NDArray[np.float64]
     #: Steps that a stop is expected to save. All ones from a model that does not estimate it.
     remaining: NDArray[np.float64]
+    #: The part of the log-odds of success that was known before the run began.
+    history: float = 0.0
 
 
 @frozen

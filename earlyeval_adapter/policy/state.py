@@ -53,6 +53,11 @@ class SweepState:
             return "unknown-task"
         return "warmup" if self.outcomes < self.policy.warmup else ""
 
+    def price(self) -> float:
+        """The most risk to take for each step saved, in a run that starts now."""
+        budget = self.policy.budget
+        return self.belief.price(budget, self.policy.heads) if budget else 0.0
+
     def flag(self, run: RunRecord, crossing: Crossing, *, disabled: bool = False) -> Flag | None:
         """What becomes of a crossing. None if the budget cannot pay for it yet."""
         if not run.hold and not self._affords(crossing.risk):

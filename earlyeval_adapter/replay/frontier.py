@@ -34,10 +34,7 @@ def measure(played: Sequence[Played]) -> Point:
 
 def play(folds: Iterable[Fold], policy: Policy, conditions: Conditions) -> list[list[Played]]:
     """Each sweep under the policy as it is."""
-    return [
-        simulate(fold.entries, fold.model.predictor, policy, fold.model.price(policy), conditions)
-        for fold in folds
-    ]
+    return [simulate(fold.entries, fold.model.predictor, policy, conditions) for fold in folds]
 
 
 def best(points: Iterable[Point], level: float) -> float:
@@ -56,7 +53,7 @@ def frontier(
             moved = evolve(policy, success_threshold=1 - risk, failure_threshold=1 - risk)
         else:
             moved = evolve(policy, budget=100.0)
-        sweeps = (simulate(f.entries, f.model.predictor, moved, risk, conditions) for f in folds)
+        sweeps = (simulate(f.entries, f.model.predictor, moved, conditions, risk) for f in folds)
         return measure([played for sweep in sweeps for played in sweep])
 
     return _trace(at, levels) if policy.heads else [Point(0.0, 0.0)]

@@ -77,10 +77,13 @@ def simulate(
     entries: Sequence[Entry],
     predictor: Predictor,
     policy: Policy,
-    price: float,
     conditions: Conditions,
+    price: float | None = None,
 ) -> list[Played]:
-    """What would have become of each entry. `record.id` gives the order in which they started."""
+    """What would have become of each entry. `record.id` gives the order in which they started.
+
+    A `price` takes the place of the one that the budget would set.
+    """
     # Another seed draws other audits, as another salt would live.
     state = SweepState(evolve(policy, salt=policy.salt + conditions.seed), predictor)
     order = start_order(entries, conditions)
@@ -114,7 +117,8 @@ def simulate(
         )
         save(index, scores, record)
         flag = None
-        for crossing in Trigger(policy, price).crossings(scores, 0):
+        trigger = Trigger(policy, state.price() if price is None else price)
+        for crossing in trigger.crossings(scores, 0):
             if crossing.step == entry.steps:
                 break
             yield crossing.step

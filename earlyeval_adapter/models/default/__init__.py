@@ -1,86 +1,191 @@
-"""The default recipe: task history and live ability."""
+"""The default recipe: task history, the live ability of the agent, and a head that reads the run."""
 
 from __future__ import annotations
 
+import io
 import json
-from collections import Counter
+import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, Self
 
 import numpy as np
+from attrs import astuple, evolve, field, frozen
 
-from earlyeval_adapter.ledger.records import RunRecord
-from earlyeval_adapter.models.base import Encoder, Floats, Outlook, Training
-from earlyeval_adapter.policy.rules import Scores
+from earlyeval_adapter.errors import InputError
+from earlyeval_adapter.features.reference import Reference
+from earlyeval_adapter.features.relative import (
+    NAMES,
+    NO_PROFILE,
+    Block,
+    Encoder,
+    Profile,
+    Relative,
+    Yardstick,
+)
+from earlyeval_adapter.models.base import Example, Floats, Training
+from earlyeval_adapter.models.default.belief import Calibration, Lengths, SweepBelief
+from earlyeval_adapter.models.default.head import fit_head
+from earlyeval_adapter.models.default.history import History, Prior, Results
+from earlyeval_adapter.models.trees import Trees
 from earlyeval_adapter.runs.schema import task_key
 
-_ABILITY = np.linspace(-6, 6, 25)
+_FEWEST_OUTCOMES = 10
+#: Steps of a typical run, until some are seen.
+_STEPS = 30
 
 
+@frozen(eq=False, kw_only=True)
 class Default:
     OPTIONS: ClassVar[Mapping[str, float]] = {}
 
-    def __init__(self, ease: dict[str, float]) -> None:
-        self.ease = ease
+    #: Kept whole, so that `--from` can add to it.
+    results: Results
+    prior: Prior
+    lengths: Lengths
+    calibration: Calibration
+    head: Trees | None
+    profiles: Mapping[str, Profile]
+    references: Mapping[str, Reference]
+    _yardsticks: dict[str, Yardstick] = field(factory=dict, init=False)
 
     @staticmethod
     def encoder(prompt: str) -> Encoder:
-        return len
+        return Encoder()
 
     @classmethod
     def fit(cls, training: Training) -> Self:
-        results = [(t, *r) for row in training.outcomes.values() for t, r in row.items()]
-        results += [(task_key(e.run.task), int(bool(e.run.resolved)), 1) for e in training.examples]
-        passes: Counter[str] = Counter()
-        fails: Counter[str] = Counter()
-        for task, passed, attempts in results:
-            passes[task] += passed
-            fails[task] += attempts - passed
-        return cls({t: float(np.log((passes[t] + 0.5) / (fails[t] + 0.5))) for t in passes})
+        base: Default | None = training.base
+        results = _results(training)
+        history = History(results)
+        prior = history.prior()
+        references = {**(base.references if base else {}), **training.references}
+        head, profiles, calibration = fit_head(training.examples, history, references)
+        if base and base.head:
+            # Its runs are not at hand to train on again, so its head stays.
+            head, profiles, calibration = base.head, profiles | {**base.profiles}, base.calibration
+        return cls(
+            results=results,
+            prior=prior,
+            lengths=_lengths(training.examples, prior, base),
+            calibration=calibration,
+            head=head,
+            profiles=profiles,
+            references={task: gold for task, gold in references.items() if task in prior.rows},
+        )
 
     @classmethod
     def load(cls, parts: Mapping[str, bytes]) -> Self:
-        return cls(json.loads(parts["ease.json"]))
+        about = json.loads(parts["default.json"])
+        arrays = dict(np.load(io.BytesIO(parts["arrays.npz"]), allow_pickle=False))
+        ends = np.cumsum([0, *(size for size, _ in about["profiles"].values())])
+        return cls(
+            results={a: {t: tuple(c) for t, c in r.items()} for a, r in about["results"].items()},
+            prior=Prior(about["rows"], arrays["posterior"], arrays["rare"]),
+            lengths=Lengths(about["steps"], arrays["lengths"]),
+            calibration=Calibration(*about["calibration"]),
+            head=Trees(parts["head.txt"]) if parts["head.txt"] else None,
+            profiles={
+                task: Profile(arrays["words"][a:b], arrays["shares"].T[a:b], tuple(runs))
+                for (task, (_, runs)), a, b in zip(
+                    about["profiles"].items(), ends[:-1], ends[1:], strict=True
+                )
+            },
+            references={t: Reference(*map(tuple, r)) for t, r in about["references"].items()},
+        )
 
     def dump(self) -> dict[str, bytes]:
-        return {"ease.json": json.dumps(self.ease).encode()}
+        about = {
+            "results": self.results,
+            "rows": self.prior.rows,
+            "steps": self.lengths.typical,
+            "calibration": astuple(self.calibration),
+            "profiles": {task: [len(p.words), p.runs] for task, p in self.profiles.items()},
+            "references": {task: astuple(gold) for task, gold in self.references.items()},
+        }
+        profiles = [NO_PROFILE, *self.profiles.values()]
+        arrays = io.BytesIO()
+        np.savez(
+            arrays,
+            posterior=self.prior.posterior,
+            rare=self.prior.rare,
+            lengths=self.lengths.by_task,
+            words=np.concatenate([profile.words for profile in profiles]),
+            shares=np.concatenate([profile.shares for profile in profiles]).T.copy(),
+        )
+        return {
+            "default.json": json.dumps(about).encode(),
+            "arrays.npz": arrays.getvalue(),
+            "head.txt": bytes(self.head or b""),
+        }
 
-    def reader(self, task: str) -> _Reader:
-        return _Reader()
+    def reader(self, task: str) -> Reader:
+        task = task_key(task)
+        if task not in self._yardsticks:
+            profile = self.profiles.get(task, NO_PROFILE)
+            self._yardsticks[task] = Yardstick(profile, self.references.get(task))
+        return Reader(self.head, self._yardsticks[task])
 
-    def belief(self) -> _Belief:
-        return _Belief(self.ease)
+    def belief(self) -> SweepBelief:
+        return SweepBelief(self.prior, self.lengths, self.calibration)
 
-    def price(self, budget: float, heads: Sequence[str]) -> float:
-        return budget / 500
+    def history_only(self) -> Self:
+        """The baseline that does not read the run."""
+        return evolve(self, calibration=evolve(self.calibration, head=0.0))
 
 
-class _Reader:
-    def read(self, block: int) -> Floats:
-        return np.zeros((block, 1))
+class Reader:
+    def __init__(self, head: Trees | None, yardstick: Yardstick) -> None:
+        self._head = head
+        self._relative = Relative(yardstick)
+
+    def read(self, block: Block) -> Floats:
+        if self._head is None:
+            return np.zeros((len(block.habits), 1))
+        self._rows = self._relative.rows(block)
+        return self._head.raw(self._rows)[:, None]
 
     def drivers(self, row: int, verdict: str) -> dict[str, float]:
-        return {}
+        sign = 1 if verdict == "success" else -1
+        return self._head.drivers(self._rows[row], NAMES, sign=sign) if self._head else {}
 
 
-class _Belief:
-    def __init__(self, ease: dict[str, float]) -> None:
-        self._ease = ease
-        self._weights = np.exp(-(_ABILITY**2) / 8)
+def _results(training: Training) -> Results:
+    """Every agent's results, from the runs, the tables and the model that is being added to."""
+    sweeps: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
+    for run in (example.run for example in training.examples):
+        passes, attempts = sweeps[run.sweep].get(task_key(run.task), (0, 0))
+        sweeps[run.sweep][task_key(run.task)] = passes + bool(run.resolved), attempts + 1
+    results = {**training.outcomes, **sweeps}
+    for agent, own in training.base.results.items() if training.base else ():
+        while results.setdefault(agent, own) != own:  # another sweep under the same name
+            agent += "'"
+    counts = [count for own in results.values() for count in own.values()]
+    passes, attempts = sum(count[0] for count in counts), sum(count[1] for count in counts)
+    if attempts < _FEWEST_OUTCOMES or passes in (0, attempts):
+        raise InputError(
+            f"training needs at least {_FEWEST_OUTCOMES} graded runs, with both passes and "
+            f"failures, and has {passes} that passed and {attempts - passes} that failed. "
+            "Give more sweeps, or other agents' results with --outcomes"
+        )
+    return results
 
-    def _chance(self, task: str) -> Floats:
-        return 1 / (1 + np.exp(-_ABILITY - self._ease.get(task_key(task), 0)))
 
-    def observe(self, run: RunRecord) -> None:
-        if run.outcome is not None:
-            self._weights *= self._chance(run.task) if run.outcome else 1 - self._chance(run.task)
-            self._weights /= self._weights.sum()
-
-    def outlook(self, task: str) -> Outlook:
-        chance = np.average(self._chance(task), weights=self._weights)
-
-        def score(readings: Floats, before: int) -> Scores:
-            ones = np.ones(len(readings))
-            return Scores(chance * ones, (1 - chance) * ones, 20 * ones)
-
-        return score
+def _lengths(examples: Sequence[Example], prior: Prior, base: Default | None) -> Lengths:
+    """How much longer than its sweep's usual a run of each task is, shrunk towards not at all."""
+    sweeps = defaultdict(list)
+    for example in (example for example in examples if example.steps):
+        row = prior.rows[task_key(example.run.task)]
+        sweeps[example.run.sweep].append((row, math.log(example.steps)))
+    sums, counts = np.zeros(len(prior.rare)), np.ones(len(prior.rare))
+    paces = []
+    for runs in sweeps.values():
+        paces.append(sum(length for _, length in runs) / len(runs))
+        for row, length in runs:
+            sums[row] += length - paces[-1]
+            counts[row] += 1
+    by_task = sums / counts
+    for task, row in base.prior.rows.items() if base else ():
+        by_task[prior.rows[task]] = (base and base.lengths.by_task[row]) or by_task[prior.rows[task]]
+    typical = base.lengths.typical if base else math.log(_STEPS)
+    return Lengths(float(np.mean(paces)) if paces else typical, by_task)
