@@ -1,15 +1,21 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from earlyeval_adapter.cli import _shared
+from earlyeval_adapter.cli._show import html_option, say, show
 from earlyeval_adapter.cli._training import say_skipped, training_options
+from earlyeval_adapter.errors import InputError
+
+if TYPE_CHECKING:
+    from earlyeval_adapter.replay.summary import Summary
 
 
-@click.command()
+@click.command(context_settings={"show_default": True})
 @_shared.paths_argument
 @click.option(
     "--model",
@@ -18,9 +24,28 @@ from earlyeval_adapter.cli._training import say_skipped, training_options
 )
 @_shared.policy_option
 @_shared.set_option
-@click.option("--labels", type=click.Choice(["live", "pilot", "none"]), default="live")
-@click.option("--order", type=click.Choice(["shuffled", "sorted"]), default="shuffled")
-@click.option("--seed", type=click.IntRange(min=0), default=0)
+@click.option(
+    "--labels",
+    type=click.Choice(["live", "pilot", "none"]),
+    default="live",
+    envvar="EARLYEVAL_LABELS",
+    help="Which outcomes a sweep learns as it runs: each, its first 50, or none.",
+)
+@click.option(
+    "--order",
+    type=click.Choice(["shuffled", "sorted"]),
+    default="shuffled",
+    envvar="EARLYEVAL_ORDER",
+    help="The order in which runs start.",
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(min=0),
+    default=0,
+    envvar="EARLYEVAL_SEED",
+    help="For the shuffle and the draw of audits.",
+)
+@html_option
 @training_options
 @_shared.jobs_option
 @_shared.json_option
@@ -32,33 +57,80 @@ def replay(
     labels: str,
     order: str,
     seed: int,
+    html: Path | None,
     jobs: int,
     as_json: bool,
     **how: Any,
 ) -> None:
     """Play saved sweeps as if they ran now, and show savings and errors."""
-    from attrs import asdict
+    from attrs import evolve
 
     from earlyeval_adapter.models.file import load_model
     from earlyeval_adapter.models.train import Trainer, read_traces
     from earlyeval_adapter.policy.load import load_policy
     from earlyeval_adapter.replay.folds import leave_out, with_model
-    from earlyeval_adapter.replay.frontier import frontier, measure, play
     from earlyeval_adapter.replay.simulate import Conditions
+    from earlyeval_adapter.replay.summary import summarise, to_json
 
+    if html:
+        named = [Path(name) for name in (model, policy, how["base"]) if name]
+        _shared.refuse_to_overwrite(html, [*paths, *named, *how["outcomes"], how["references"]])
     chosen = load_policy(policy, settings)
-    judge = load_model(model) if model else Trainer.from_files(**how)
+    judge = load_model(model) if model and _model_wins(how) else Trainer.from_files(**how)
     sweeps = read_traces(paths, judge.recipe, jobs)
     say_skipped(sweeps)
     if isinstance(judge, Trainer):
         folds = leave_out(sweeps, judge, jobs=jobs)
     else:
         folds = with_model(sweeps, judge)
-    conditions = Conditions(labels=labels, order=order, seed=seed)
-    played = [run for sweep in play(folds, chosen, conditions) for run in sweep]
-    _shared.print_json(
-        {
-            "summary": asdict(measure(played)),
-            "frontier": [asdict(point) for point in frontier(folds, chosen, conditions)],
-        }
-    )
+    summary = summarise(folds, chosen, Conditions(labels=labels, order=order, seed=seed))
+    left_out = [
+        f"{sweep.name}: {stopped:,} of its runs were really stopped and are left out, which biases "
+        "the rest. `earlyeval reopen` has the host run them in full."
+        for sweep in sweeps
+        if (stopped := sum(run.stopped for run, _ in sweep.runs))
+    ]
+    summary = evolve(summary, warnings=left_out + summary.warnings)
+
+    if as_json:
+        _shared.print_json(to_json(summary))
+    else:
+        _print(summary)
+    for warning in summary.warnings:
+        click.echo(f"earlyeval: {_shared.plain(warning)}", err=True)
+    if html:
+        from earlyeval_adapter.replay.page import replay_page
+        from earlyeval_adapter.report.page import write_page
+
+        write_page(html, replay_page(summary))
+
+
+def _model_wins(how: dict[str, Any]) -> bool:
+    """A model excludes training. The command line outranks the environment; a draw is an error."""
+    context = click.get_current_context()
+
+    def rank(name: str | None) -> int:
+        source = context.get_parameter_source(name or "")
+        return 2 * (source is ParameterSource.COMMANDLINE) + (source is ParameterSource.ENVIRONMENT)
+
+    training = (option for option in context.command.params if option.name in how)
+    rival = max(training, key=lambda option: rank(option.name))
+    if rank(rival.name) == rank("model"):
+        raise InputError(
+            f"{rival.opts[0]} is for training, and --model is already trained. Give one of them; "
+            "--from adds these sweeps to a model's history"
+        )
+    return rank("model") > rank(rival.name)
+
+
+def _print(summary: Summary) -> None:
+    from earlyeval_adapter.replay import words
+
+    say([*words.answer(summary), words.setting(summary)], lead=True)
+    show(words.savings_table(summary))
+    if summary.pooled.shown.labelled:
+        show(words.errors_table(summary))
+        say(filter(None, [words.ranking(summary)]))
+        show(words.baselines_table(summary))
+    if wrong := words.wrong_table(summary):
+        show(wrong, shorten=True)

@@ -11,6 +11,7 @@ from attrs import frozen
 from earlyeval_adapter.ledger.records import RunRecord
 from earlyeval_adapter.report.bounds import DELTA
 from earlyeval_adapter.report.score import counts_as_pass, passes_between, score
+from earlyeval_adapter.runs.schema import task_key
 
 
 @frozen(kw_only=True)
@@ -32,9 +33,11 @@ class Comparison:
 
 
 def compare(first: Sequence[RunRecord], second: Sequence[RunRecord]) -> Comparison:
-    others = {(run.task, run.attempt): run for run in second if run.ended}
-    a = [run for run in first if run.ended and (run.task, run.attempt) in others]
-    b = [others[run.task, run.attempt] for run in a]
+    ones, others = (
+        {(task_key(run.task), run.attempt): run for run in runs if run.ended}
+        for runs in (first, second)
+    )
+    a, b = ([runs[key] for key in ones if key in others] for runs in (ones, others))
     gains = defaultdict(list)
     for old, new in zip(a, b, strict=True):
         gains[old.task].append(counts_as_pass(new) - counts_as_pass(old))

@@ -38,6 +38,8 @@ class Gate:
     #: The policy's `max_stop_error`, in percent.
     level: float
     directions: list[Direction]
+    #: Flags that are no evidence: held ones, and those of an earlier model or policy.
+    uncounted: int
     #: What the decision covers: fresh runs of this agent on these tasks, judged in this way.
     tasks: int
     agent: str
@@ -62,6 +64,7 @@ def gate(sweep: SweepRecord, records: Sequence[RunRecord], heads: Sequence[str] 
         decision="roll back" if sweep.tripped else worst(d.decision for d in directions),
         level=100 * policy.max_stop_error,
         directions=directions,
+        uncounted=sum(bool(run.flag) for run in records) - sum(bool(run.flag) for run in runs),
         tasks=len({run.task for run in runs}),
         agent=sweep.agent,
         model=sweep.model,

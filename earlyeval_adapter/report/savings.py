@@ -11,6 +11,8 @@ from earlyeval_adapter.runs.usage import Usage
 
 #: With fewer finished flags than this, their lengths are a worse guide than the model's guess.
 _ENOUGH_AUDITS = 5
+#: The share of runs that must have a cost for it to stand for them all.
+_PRICED = 0.9
 MEASURES = ("cost", "steps", "input_tokens", "cached_tokens", "output_tokens")
 
 #: A value for each of MEASURES. Input here leaves out the cached part, which is cheap.
@@ -27,7 +29,7 @@ class Share:
 
 @frozen(kw_only=True)
 class Savings:
-    #: None unless every run has a cost.
+    #: Of the runs that have one. None unless nearly all do.
     cost: Share | None
     steps: Share
     #: Not counting cached input.
@@ -94,7 +96,7 @@ def _savings(saved: Amounts, total: Amounts, runs: Sequence[Usage], *, estimated
         Share(part, whole, 100 * part / whole if whole else 0.0)
         for part, whole in zip(saved, total, strict=True)
     )
-    priced = cost.total and all(usage.cost is not None for usage in runs if usage.steps)
+    priced = cost.total and sum(usage.cost is not None for usage in runs) >= _PRICED * len(runs)
     return Savings(
         cost=cost if priced else None,
         steps=steps,

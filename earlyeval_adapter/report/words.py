@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from earlyeval_adapter.report.compare import Comparison
 from earlyeval_adapter.report.gate import Direction, Gate
-from earlyeval_adapter.report.savings import MEASURES, Savings
+from earlyeval_adapter.report.savings import Savings
 from earlyeval_adapter.report.sweep import Counts, Report
 
-MEASURE_NAMES = dict(
-    zip(MEASURES, ["cost", "steps", "uncached input", "cached input", "output"], strict=True)
-)
 _HELD = {
     "warmup": "in warm-up",
     "unknown-task": "on unknown tasks",
@@ -25,16 +23,19 @@ def closing_lines(report: Report) -> list[str]:
     return [counts_line(report.counts), savings_line(report), *score_lines(report), *notes(report)]
 
 
+def answer(report: Report) -> str:
+    """The headline of the page."""
+    headline = report.score.headline if report.score else None
+    score = "No score yet" if headline is None else f"The score is {headline:.1f}%"
+    return f"{score}. {savings_line(report)}"
+
+
 def some(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def span(ends: tuple[float, float]) -> str:
     return f"{ends[0]:.1f}% to {ends[1]:.1f}%"
-
-
-def drivers(pushes: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {push:+.2f}" for name, push in pushes.items())
 
 
 def counts_line(counts: Counts) -> str:
@@ -158,6 +159,8 @@ def gate_lines(gate: Gate) -> list[str]:
         f"{some(gate.tasks, 'task')}, under model {gate.model} and policy {gate.policy}. "
         "It says nothing of other tasks or agents."
     )
+    if gate.uncounted:
+        scope += f" Not counted: {some(gate.uncounted, 'flag')} held or under an earlier setting."
     return [lead[gate.decision], *map(_direction, gate.directions), scope]
 
 
@@ -169,3 +172,31 @@ def _direction(d: Direction) -> str:
         line += f", {some(d.proven_wrong, 'stop')} proven wrong"
     advice = f"Needs at least {some(d.needed, 'more audited run')}"
     return f"{line}; at most {d.upper:.1f}%. {advice if d.needed else d.decision.capitalize()}."
+
+
+def comparison_lines(comparison: Comparison, first: str, second: str) -> list[str]:
+    c = comparison
+    if c.result == "disjoint":
+        return [f"{first} and {second} cannot be compared: they share {some(c.tasks, 'task')}."]
+    if not (c.interval and c.paired_interval):
+        return [f"{first} and {second} cannot be compared until more of their runs are graded."]
+    lead = {
+        "first": f"{first} is better than {second}.",
+        "second": f"{second} is better than {first}.",
+        "tie": f"{first} and {second} differ by no more than chance would give.",
+        "undecided": f"Undecided: {second} against {first} hangs on runs that have no outcome.",
+    }
+    interval = "{:+.1f} to {:+.1f}".format(*c.interval)
+    if c.interval != c.paired_interval:
+        interval += "; {:+.1f} to {:+.1f} if every verdict is right".format(*c.paired_interval)
+    lines = [
+        lead[c.result],
+        f"{second} scores {c.difference:+.1f} points against {first}, over {some(c.pairs, 'pair')} "
+        f"of runs on {some(c.tasks, 'task')} (95% interval: {interval}).",
+    ]
+    if c.finish:
+        lines.append(
+            f"To settle it, finish or grade {some(len(c.finish), 'run')}. "
+            "`earlyeval reopen` has the host run stopped ones in full."
+        )
+    return lines
