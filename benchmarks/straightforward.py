@@ -27,7 +27,7 @@ from earlyeval_adapter.features.parse import Parsed, parse
 from earlyeval_adapter.features.text import DIMENSIONS, MAX_TERMS, MIN_DOCUMENTS
 from earlyeval_adapter.models.base import Example
 from earlyeval_adapter.models.paper import Paper
-from earlyeval_adapter.models.paper.columns import TEXTS
+from earlyeval_adapter.models.paper.columns import BEHAVIOUR, TEXTS
 from earlyeval_adapter.models.paper.heads import BOOSTING, PATIENCE, ROUNDS, split
 from earlyeval_adapter.runs.schema import Run, Step
 
@@ -108,7 +108,7 @@ def _behaviour(prefixes: Sequence[Prefix]) -> Any:
     for prompt, steps in prefixes:
         behaviour = Behaviour(prompt)
         rows.append([behaviour.update(step) for step in steps][-1])
-    return np.array(rows, np.float32)
+    return np.array(rows, np.float32)[:, BEHAVIOUR]
 
 
 def _texts(prefixes: Sequence[Prefix], name: str) -> Iterator[str]:

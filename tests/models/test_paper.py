@@ -100,7 +100,7 @@ def test_a_saved_model_scores_alike_and_holds_no_text(model):
     parts = model.dump()
     loaded = Paper.load(parts)
     assert read(loaded, RUNS[0]).tolist() == read(model, RUNS[0]).tolist()
-    assert loaded.price(2, ["failure"]) == model.price(2, ["failure"])
+    assert loaded.belief().price(2, ["failure"]) == model.belief().price(2, ["failure"])
     assert loaded.columns.references == REFERENCES
     assert not any(word.encode() in data for data in parts.values() for word in (SECRET, "coral"))
 
@@ -132,7 +132,7 @@ def test_the_price_is_the_last_risk_within_the_budget(model):
     runs = [Example(Run(task="t", run="r", resolved=passed), 2, None) for passed in (True, False)]
     # A wrong failure at a risk of 0.1; then a right one, and a wrong success on the last step.
     chances = [np.array([[0, 0.9], [0, 0]]), np.array([[0, 0.99], [1, 0]])]
-    priced = evolve(model, wrong=wrong_stops(runs, chances))
+    priced = evolve(model, wrong=wrong_stops(runs, chances)).belief()
     assert priced.price(49, ["failure"]) == RISKS[RISKS < 0.1][-1]
     assert priced.price(49, ["failure", "success"]) == RISKS[RISKS < 0.1][-1]
     assert priced.price(50, ["failure"]) == priced.price(0, ["success"]) == RISKS[-1]

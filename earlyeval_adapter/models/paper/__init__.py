@@ -91,12 +91,7 @@ class Paper:
         return Reader(self.columns, self.heads, task)
 
     def belief(self) -> NoBelief:
-        return NoBelief()
-
-    def price(self, budget: float, heads: Sequence[str]) -> float:
-        wrong = self.wrong["+".join(verdict for verdict in VERDICTS if verdict in heads)]
-        within = RISKS[np.maximum.accumulate(wrong) <= budget]
-        return float(within.max(initial=0))
+        return NoBelief(self.wrong)
 
 
 class Reader:
@@ -117,8 +112,16 @@ class Reader:
 class NoBelief:
     """The paper judges each run alone: it learns nothing from the sweep."""
 
+    def __init__(self, wrong: Mapping[str, Sequence[float]]) -> None:
+        # A looser line can fix a verdict by luck, which is no reason to take it.
+        self._wrong = {heads: np.maximum.accumulate(curve) for heads, curve in wrong.items()}
+
     def observe(self, run: RunRecord) -> None:
         pass
 
     def outlook(self, task: str) -> Outlook:
         return lambda readings, _: Scores(readings[:, 0], readings[:, 1], np.ones(len(readings)))
+
+    def price(self, budget: float, heads: Sequence[str]) -> float:
+        wrong = self._wrong["+".join(verdict for verdict in VERDICTS if verdict in heads)]
+        return float(RISKS[wrong <= budget].max(initial=0))

@@ -20,6 +20,9 @@ from earlyeval_adapter.runs.schema import Step, task_key
 Rows = NDArray[np.float32]
 
 TEXTS = ("prompt", "all_actions", "last_action", "all_feedback", "last_feedback")
+#: The authors' features hold the step number three times over. With one copy, the trees that
+#: do not draw it find `target_step` through tools per step, which differs between scaffolds.
+BEHAVIOUR = [behaviour.NAMES.index(name) for name in ("steps", "steps", *behaviour.NAMES)]
 _PROMPT_END = 4000
 #: Vocabularies and SVDs are fitted on this many prefixes, or on the last steps of this many.
 _PREFIX_SAMPLE = 3000
@@ -84,7 +87,8 @@ class Columns:
     def names(self) -> list[str]:
         """A text's dimensions mean nothing one by one, so they share a name."""
         texts = [f"{text}_text" for text in TEXTS for _ in range(DIMENSIONS)]
-        return [*behaviour.NAMES, *texts, *(reference.NAMES if self.references else ())]
+        counts = [behaviour.NAMES[column] for column in BEHAVIOUR]
+        return [*counts, *texts, *(reference.NAMES if self.references else ())]
 
     def matrix(self, examples: Sequence[Example]) -> Rows:
         """A row for each step of each run."""
@@ -112,7 +116,7 @@ class Prefix:
             self._prompt = self._projections["prompt"].each(block.prompt)
         steps = len(block.behaviour)
         parts: list[NDArray[Any]] = [
-            block.behaviour,
+            block.behaviour[:, BEHAVIOUR],
             self._prompt.repeat(steps, axis=0),
             self._actions.extend(block.actions),
             self._projections["last_action"].each(block.actions),
