@@ -20,7 +20,7 @@ STAMP_FILE = "earlyeval.json"
 
 def find(path: Path) -> Source | None:
     """A trial is <run>/<task>/<trial>."""
-    return Source(path, path.parent.parent, _read) if (path / "agent-logs").is_dir() else None
+    return Source(path, path.parent.parent, read_trial) if (path / "agent-logs").is_dir() else None
 
 
 def step_of(episode: Path, next_prompt: str) -> Step | None:
@@ -29,7 +29,7 @@ def step_of(episode: Path, next_prompt: str) -> Step | None:
     return answered(reply_step(reply), [result_of(next_prompt)]) if reply else None
 
 
-def _read(trial: Path) -> Iterator[Run]:
+def read_trial(trial: Path) -> Iterator[Run]:
     logs = trial / "agent-logs"
     folders = sorted(logs.glob("episode-*"), key=lambda f: int(f.name.removeprefix("episode-")))
     if not folders:

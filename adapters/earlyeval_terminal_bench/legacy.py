@@ -17,6 +17,7 @@ from earlyeval_adapter.live.watch import Watch
 from earlyeval_adapter.runs.files import read_json
 from earlyeval_terminal_bench import episodes
 from earlyeval_terminal_bench.patching import Stop, around, require, starting
+from earlyeval_terminal_bench.resume import reconcile
 
 
 def hook() -> None:
@@ -48,7 +49,13 @@ def _attach(harness: Any) -> None:
         agent=", ".join(filter(None, [agent.name(), harness._model_name])),
     )
     with sweep.guard("resume"):
-        _reconcile(sweep, folder, again={path.name for path in harness._dataset})
+        again = {task.name for task in harness._dataset}  # tb repeats every attempt at these
+        kept = {
+            result.parent: bool(read_json(result)["is_resolved"])
+            for result in folder.glob("*/*/results.json")
+            if result.parents[1].name not in again
+        }
+        reconcile(sweep, kept, episodes.read_trial)
 
     def run_agent(method: Any, session: Any, trial_handler: Any, agent: Any) -> Any:
         with sweep.guard("start"):
@@ -62,16 +69,6 @@ def _attach(harness: Any) -> None:
 
     around(harness, "_run_agent", run_agent)
     around(harness, "_execute_single_trial", execute_trial)
-
-
-def _reconcile(sweep: Sweep, folder: Path, again: set[str]) -> None:
-    """On a resume, `tb` makes every attempt at an unfinished task `again`."""
-    for record in sweep.records():
-        result = folder / record.task / record.run / "results.json"
-        if record.task in again:
-            sweep.discard(record.run)
-        elif record.outcome is record.partial is None and result.exists():
-            sweep.grade(record.run, bool(read_json(result)["is_resolved"]))
 
 
 class _Gate:

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
-from weakref import WeakSet
 
 from earlyeval_adapter.errors import InputError, SetupError
+from earlyeval_adapter.live.guard import log
 from earlyeval_adapter.live.monitor import Monitor, launched
 from earlyeval_adapter.live.sweep import Sweep
+from earlyeval_adapter.models.file import load_model
+from earlyeval_adapter.policy.load import load_policy
 from earlyeval_adapter.runs.files import read_json
 from earlyeval_terminal_bench import installed, terminus
 from earlyeval_terminal_bench.patching import around, require, starting
-from earlyeval_terminal_bench.trials import outcome_of
+from earlyeval_terminal_bench.resume import reconcile
+from earlyeval_terminal_bench.trials import outcome_of, read_trial
 from earlyeval_terminal_bench.watched import WatchedTrial
 
 # What makes one agent another. How many run at once, and where, does not.
@@ -25,7 +30,8 @@ _IDENTITY = {
 }
 _NOT_IDENTITY = {"agent": {"n_concurrent", "concurrency_group", "include_logs", "exclude_logs"}}
 
-_attached: WeakSet[Any] = WeakSet()
+#: The monitor of `earlyeval run`, which then watches every job in this process.
+_launcher: Monitor | None = None
 
 
 class EarlyEvalPlugin:
@@ -42,37 +48,67 @@ class EarlyEvalPlugin:
         model, policy, set, sweep = (
             None if value is None else str(value) for value in (model, policy, set, sweep)
         )
+        settings = None if set is None else set.split()
+        self._monitor: Monitor | None = None
         with starting():
-            self._monitor = Monitor(
-                model, policy, settings=set.split() if set else None, sweep=sweep
-            )
+            if _launcher is None:
+                self._monitor = Monitor(model, policy, settings=settings, sweep=sweep)
+            elif model or policy or settings or sweep:
+                _check_agrees(_launcher, model, policy, settings, sweep)
 
     async def on_job_start(self, job: Any) -> None:
-        with starting():
-            _attach(job, self._monitor)
+        if self._monitor:
+            with starting():
+                _attach(job, self._monitor)
 
     async def on_job_end(self, job_result: Any) -> None:
-        """Nothing waits for this, since Harbor skips it when a job crashes."""
+        """Say which score to use. Nothing else waits for this: Harbor skips it after a crash."""
+        from earlyeval_adapter.cli._shared import plain
+        from earlyeval_adapter.report.sweep import read_report
+        from earlyeval_adapter.report.words import closing_lines
+
+        if monitor := self._monitor:
+            for sweep in monitor.opened.values():
+                if record := monitor.ledger.sweep(sweep.id):
+                    log.warning(plain(f"Sweep {record.name} ({record.id}), of {record.agent}:"))
+                    for line in closing_lines(read_report(monitor.home, record)):
+                        log.warning(plain(f"  {line}"))
 
 
 def hook() -> None:
     from harbor.job import Job
 
+    global _launcher
+    _launcher = launched()
+
     async def run(method: Any, job: Any) -> Any:
-        if job not in _attached:  # the plugin comes first, and its options win
-            with starting():
-                _attach(job, launched())
+        with starting():
+            _attach(job, launched())
         return await method(job)
 
     around(Job, "run", run)
 
 
+def _check_agrees(
+    launcher: Monitor,
+    model: str | None,
+    policy: str | None,
+    settings: list[str] | None,
+    sweep: str | None,
+) -> None:
+    """Whichever won a disagreement, runs might be stopped that the user meant only to shadow."""
+    if (
+        load_policy(policy or launcher.policy, settings or ()).id != launcher.policy.id
+        or (model and launcher.model and load_model(model).id != launcher.model.id)
+        or (sweep and sweep != launcher.name)
+    ):
+        raise SetupError("the plugin's --pk options differ from those of `earlyeval run`; drop one")
+
+
 def _attach(job: Any, monitor: Monitor) -> None:
     from harbor.trial.trial import Trial
 
-    watched = job in _attached
-    _attached.add(job)
-    if watched or not monitor.watching:
+    if not monitor.watching:
         return
     require(job, "_trial_configs", "_trial_queue")
     require(job._trial_queue, "_setup_hooks")
@@ -84,7 +120,8 @@ def _attach(job: Any, monitor: Monitor) -> None:
     }
     for sweep in {sweep for _, sweep in plans.values()}:
         with sweep.guard("resume"):
-            _reconcile(sweep, job)
+            folders = (job.job_dir / name for name, (_, its) in plans.items() if its is sweep)
+            reconcile(sweep, _marks(folders), read_trial)
 
     # Harbor's public events carry no agent. This is called once for each attempt at a trial.
     def setup_hooks(method: Any, trial: Any) -> None:
@@ -123,15 +160,10 @@ def _sweep(monitor: Monitor, job: Any, config: Any) -> Sweep:
     )
 
 
-def _reconcile(sweep: Sweep, job: Any) -> None:
-    """Bring the ledger in line with the trials that Harbor kept from an earlier start."""
-    for record in sweep.records():
-        result = None
+def _marks(folders: Iterable[Path]) -> dict[Path, bool | None]:
+    """Of the trials that have a result. Harbor runs the others again, under new names."""
+    marks = {}
+    for folder in folders:
         with suppress(InputError):
-            result = read_json(job.job_dir / record.run / "result.json")
-        if result is None:
-            sweep.discard(record.run)  # Harbor runs it again, under a new name
-        elif (
-            record.outcome is record.partial is None and (passed := outcome_of(result)) is not None
-        ):
-            sweep.grade(record.run, passed)  # killed between Harbor's write and ours
+            marks[folder] = outcome_of(read_json(folder / "result.json"))
+    return marks

@@ -22,7 +22,7 @@ _PART_OF_A_RUN = re.compile(r"\.(cont|summarization)-\d")
 
 def find(path: Path) -> Source | None:
     if path.is_dir():
-        return Source(path, path.parent, _read_trial) if _is_trial(path) else None
+        return Source(path, path.parent, read_trial) if _is_trial(path) else None
     if path.suffix != ".json" or not path.is_file() or _PART_OF_A_RUN.search(path.name):
         return None
     if path.match("agent/trajectory.json"):
@@ -52,7 +52,7 @@ def _is_trial(folder: Path) -> bool:
     return has_logs and (folder / "result.json").is_file()
 
 
-def _read_trial(folder: Path) -> Iterator[Run]:
+def read_trial(folder: Path) -> Iterator[Run]:
     # A trial that is still running, or was killed, has no result yet.
     result = read_json(folder / "result.json") if (folder / "result.json").exists() else {}
     # A multi-step task runs the agent once for each of its stages.

@@ -22,6 +22,15 @@ class Shared(FolderEnvironment):
         await super().stop(delete)
 
 
+class Tearing(Shared):
+    """The kill always comes just as the agent is rewriting its log."""
+
+    async def exec(self, command, **options):
+        if "kill -KILL" in command:
+            command += "; truncate -s 100 /logs/agent/*trajectory.json"
+        return await super().exec(command, **options)
+
+
 class Unwatchable(BaseInstalledAgent):
     log = "/logs/agent/trajectory.json"
 
@@ -43,6 +52,10 @@ class Unwatchable(BaseInstalledAgent):
 
 class Live(Unwatchable):
     live_trajectory = True
+
+
+class Silent(Live):
+    log = "/app/elsewhere.json"
 
 
 class Streamed(Unwatchable):

@@ -70,8 +70,9 @@ class Rig:
         for name in names:
             write_task(self.folder / "tasks" / name, **options)
 
-    def train(self, **tasks):
-        write_model(self.model, **tasks)
+    def train(self, hard, easy=()):
+        others = {kind: [f"other-{kind}-{n}" for n in range(5)] for kind in ("hard", "easy")}
+        write_model(self.model, hard=[*hard, *others["hard"]], easy=[*easy, *others["easy"]])
 
     def plugin(self, policy="dual", settings=EAGER):
         options = [f"model={self.model}", f"policy={policy}", f"set={' '.join(settings)}"]

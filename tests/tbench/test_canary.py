@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from earlyeval_adapter.runs.usage import Usage
 from tests.tbench.rig import FULL, SANDBOX, STOPPED, TERMINUS, script
 
 pytest.importorskip("harbor")
@@ -74,16 +75,20 @@ def test_a_resume_after_kill_9_loses_and_repeats_nothing(new_rig, unbroken):
             wait_for(process, lambda: any(not record.ended for record in rig.records()))
         finally:
             process.kill()
+    for path in rig.job.rglob("result.json"):
+        if not path.stat().st_size:  # killed as Harbor wrote it, which its resume cannot get past
+            path.unlink()
     kept = [record for record in rig.records() if record.outcome is not None]
     assert len(rig.results()) < 40
     # As if the kill had also come between Harbor's writing of a result and ours.
-    rig.ledger.change(kept[0].id, outcome=None)
+    rig.ledger.change(kept[0].id, outcome=None, ended=False, usage=Usage())
 
     rig.run(*rig.resume(*rig.plugin(*CANARY)))
 
     assert len(rig.sweeps()) == 1
     assert all_40_count(rig) == 8 / 40
-    assert set(map(repr, kept)) <= set(map(repr, rig.records()))
+    first, *others = (rig.ledger.get(record.id) for record in kept)
+    assert (first.outcome, first.usage, others) == (kept[0].outcome, kept[0].usage, kept[1:])
     ours, theirs = actions(rig), actions(unbroken)
     both = ours.keys() & theirs.keys()
     assert {ours[run] for run in both} == {"stop", "audit"}

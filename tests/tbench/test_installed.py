@@ -13,7 +13,7 @@ pytest.importorskip("harbor")
 AGENTS = "tests.tbench.agents"
 MINI = ["-a", "mini-swe-agent", "--ak", "skip_install=true"]
 MOUNTED = ["-e", f"{AGENTS}:Shared", "--ek", "auto_mounting=true"]
-UNMOUNTED = ["-e", f"{AGENTS}:Shared"]
+UNMOUNTED = ["-e", f"{AGENTS}:Tearing"]
 # The verifier looks at who is alive: not the agent's detached child, but the task's own service.
 ALIVE = "grep -qs . /proc/$(cat {}.pid)/environ"
 SURVIVORS = f"[ -s child.pid ] && ! {ALIVE.format('child')} && {ALIVE.format('service')}"
@@ -72,6 +72,15 @@ def test_a_stop_ends_the_agent_s_processes_and_no_others(rig, options):
     assert json.loads((rig.job / hard.run / "agent/trajectory.json").read_text())["steps"]
     assert (run.stopped, run.resolved, len(run.steps)) == (True, None, STOPPED)
     assert [step.exit_code for step in run.steps] == [0] * STOPPED
+
+
+def test_a_log_that_never_appears_is_a_fault_and_not_silence(rig):
+    del rig.env["EARLYEVAL_STRICT"]
+
+    rig.run(*rig.harbor("-a", f"{AGENTS}:Silent", *MOUNTED, "-i", "unknown", *rig.plugin()))
+
+    assert [fault.where for fault in rig.home.faults()] == ["log"]
+    assert [record.outcome for record in rig.records()] == [True]
 
 
 def test_harbor_s_time_out_still_applies(new_rig):

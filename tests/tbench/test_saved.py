@@ -3,12 +3,12 @@
 import json
 
 import pytest
-from earlyeval_terminal_bench.atif import steps_of
-from earlyeval_terminal_bench.feedback import result_of
-from earlyeval_terminal_bench.replies import reply_step
 
 from earlyeval_adapter.runs.read import read_sweeps
 from earlyeval_adapter.runs.schema import Call
+from earlyeval_terminal_bench.atif import steps_of
+from earlyeval_terminal_bench.feedback import result_of
+from earlyeval_terminal_bench.replies import reply_step
 
 USER = {"source": "user", "message": "Make it work."}
 

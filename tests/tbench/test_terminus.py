@@ -5,8 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from earlyeval_adapter.errors import SetupError
+from earlyeval_adapter.report.sweep import read_report
+from earlyeval_adapter.report.words import closing_lines
 from earlyeval_adapter.runs.usage import Meter
 from earlyeval_adapter.testing.llm import reply, turn
+from earlyeval_terminal_bench.terminus import watcher
 from tests.tbench.rig import FULL, SANDBOX, STOPPED, TERMINUS, script, task_in, terminus
 
 pytest.importorskip("harbor")
@@ -43,12 +47,13 @@ def job(new_rig):
     rig.train(hard=HARD, easy=["pass-easy"])
 
     retries = ["--max-retries", "2", "--retry-exclude", "AgentTimeoutError"]
-    rig.run(*rig.harbor(*SANDBOX, *TERMINUS, *retries, *rig.plugin()))
+    output = rig.run(*rig.harbor(*SANDBOX, *TERMINUS, *retries, *rig.plugin()))
 
     records = {record.task: record for record in rig.records()}
     results, saved = rig.results(), rig.saved()
     return SimpleNamespace(
         rig=rig,
+        output=output,
         records=records,
         results={task: results[record.run] for task, record in records.items()},
         saved={task: saved[record.run] for task, record in records.items()},
@@ -72,6 +77,13 @@ def test_every_trial_stays_in_harbor_s_mean(job):
     (evals,) = job.stats["evals"].values()
     assert (evals["n_trials"], evals["n_errors"]) == (8, 0)
     assert evals["metrics"] == [{"mean": 2 / 8}]  # "delayed" and "pass-unknown"
+
+
+def test_the_plugin_has_the_last_word_on_the_score(job):
+    (sweep,) = job.rig.sweeps()
+    lines = closing_lines(read_report(job.rig.home, sweep))
+    assert lines
+    assert all(line in job.output for line in lines)
 
 
 def test_the_trajectory_and_token_totals_are_whole(job):
@@ -147,10 +159,14 @@ def test_launcher_and_plugin_together_watch_once_and_each_model_is_a_sweep(new_r
     rig = new_rig(script)
     rig.tasks("plain")
     rig.train(hard=["plain"])
-    options = ["--ak", "enable_summarize=false", "-m", "openai/other", "--plugin", "earlyeval"]
+    options = ["--ak", "enable_summarize=false", "-m", "openai/other", *rig.plugin()]
 
-    rig.run(*rig.launcher(), *rig.harbor(*SANDBOX, *TERMINUS, *options))
+    command = rig.harbor(*SANDBOX, *TERMINUS, *options)
+    assert "options differ" in rig.run(*rig.launcher("shadow", settings=()), *command, code=2)
 
+    output = rig.run(*rig.launcher(), *command)
+
+    assert output.count("earlyeval: Sweep") == 2
     assert sorted(sweep.agent for sweep in rig.sweeps()) == [
         "terminus-2, openai/other",
         "terminus-2, openai/scripted",
@@ -173,6 +189,30 @@ def test_summaries_are_not_steps_and_none_follows_a_stop(new_rig):
     assert record.usage.steps == len(run.steps) == STOPPED
     assert len(rig.llm.requests) == STOPPED + 3 * (STOPPED - 1)  # a summary takes three
     assert list(rig.job.glob("*/agent/trajectory.cont-*.json"))
+
+
+def test_trials_that_ran_unwatched_join_the_sweep_on_a_resume(new_rig):
+    rig = new_rig(script)
+    rig.tasks("pass-hard")
+    rig.train(hard=["pass-hard"])
+    rig.run(*rig.harbor(*SANDBOX, *TERMINUS, *rig.plugin("off", settings=())))
+    (result,) = rig.results().values()
+    assert "earlyeval" not in result["agent_result"]["metadata"]
+    (rig.job / "result.json").unlink()  # the manual's remedy for one that a kill left empty
+
+    rig.run(*rig.resume(*rig.plugin()))
+
+    (record,) = rig.records()
+    assert (record.outcome, record.flag, record.usage.steps) == (True, None, FULL)
+
+
+def test_a_release_that_lacks_what_we_wrap_is_refused(monkeypatch):
+    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    from harbor.agents.terminus_2 import Terminus2
+
+    monkeypatch.delattr(Terminus2, "_handle_llm_interaction")
+    with pytest.raises(SetupError, match="Terminus2 has no _handle_llm_interaction"):
+        watcher(Terminus2)
 
 
 def test_a_fault_of_ours_harms_no_trial(new_rig):

@@ -1,0 +1,43 @@
+"""What the manual tells a user to type."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.tbench.rig import ROOT, SANDBOX, STOPPED, TERMINUS, script
+
+pytest.importorskip("harbor")
+
+
+@pytest.mark.skipif("EARLYEVAL_TEST_UV_TOOL" not in os.environ, reason="installs Harbor afresh")
+def test_harbor_as_a_uv_tool(new_rig, tmp_path):
+    places = {"UV_TOOL_DIR": str(tmp_path / "tools"), "UV_TOOL_BIN_DIR": str(tmp_path / "bin")}
+    install = ["uv", "tool", "install", "harbor", "--python", sys.executable]
+    ours = ["--with", ROOT, "--with-executables-from", "earlyeval-adapter"]
+    pins = ["--constraints", ROOT / "constraints/harbor.txt"]
+    subprocess.run([*install, *ours, *pins], env=os.environ | places, check=True)
+    rig = new_rig(script)
+    rig.tasks("hard")
+    rig.train(hard=["hard"])
+    # Only the sandbox comes from the checkout.
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    rig.env |= {"PATH": f"{tmp_path}/bin{os.pathsep}{os.defpath}", "PYTHONPATH": str(tmp_path)}
+
+    rig.run(*rig.harbor(*SANDBOX, *TERMINUS, *rig.plugin()))
+    rig.run(*rig.launcher(), *rig.harbor(*SANDBOX, *TERMINUS, "--job-name", "second"))
+
+    assert [record.stopped for record in rig.records()] == [True, True]
+    assert len(rig.llm.requests) == 2 * STOPPED
+
+
+def test_the_example():
+    example = [sys.executable, ROOT / "examples/harbor_canary.py"]
+    output = subprocess.run(example, capture_output=True, text=True, check=True).stdout
+    requests = [
+        float(line.split()[1]) for line in output.splitlines() if "requests a trial" in line
+    ]
+    shadow, canary, full = requests
+    assert shadow == 8
+    assert full < canary <= shadow
