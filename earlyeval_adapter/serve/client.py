@@ -1,0 +1,131 @@
+"""The protocol's client. It needs only the standard library, so that it can be copied anywhere."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from typing import Any
+from urllib.parse import urlsplit
+
+Json = dict[str, Any]
+
+TIMEOUT_SECONDS = 2.0
+#: How long to leave a server alone once it has kept a run waiting.
+PAUSE_SECONDS = 30.0
+
+
+class Unreachable(Exception):
+    """The server may or may not have got the request. It is safe to send again."""
+
+
+class Refused(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(f"{message} (HTTP {status})")
+        self.status = status
+        self.message = message
+
+
+class Client:
+    def __init__(self, url: str, token: str, *, timeout: float = TIMEOUT_SECONDS) -> None:
+        self.url = url
+        self.paused_until = 0.0
+        self._headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        self._timeout = timeout
+
+    def post(self, name: str, body: Mapping[str, Any]) -> Json:
+        if time.monotonic() < self.paused_until:
+            raise Unreachable("timed out")
+        # Not urllib, which would send the run and the token through the harness's proxy.
+        url = urlsplit(self.url)
+        connect = HTTPSConnection if url.scheme == "https" else HTTPConnection
+        try:
+            with closing(connect(url.netloc, timeout=self._timeout)) as connection:
+                path = f"{url.path.rstrip('/')}/v1/{name}"
+                connection.request("POST", path, json.dumps(body).encode(), self._headers)
+                response = connection.getresponse()
+                reply: Json = json.load(response)
+        except (OSError, HTTPException, ValueError) as error:
+            if isinstance(error, TimeoutError):
+                self.paused_until = time.monotonic() + PAUSE_SECONDS
+            raise Unreachable(str(error)) from error
+        if response.status >= 500:
+            raise Unreachable(f"HTTP {response.status}")
+        if response.status != 200:
+            raise Refused(response.status, reply.get("error", ""))
+        return reply
+
+
+class RemoteRun:
+    """One run. It goes on while the server is away, and sends what was missed once it is back."""
+
+    def __init__(self, client: Client, sweep: Json, run: str, **start: Any) -> None:
+        """`start` holds the other keys of the protocol's `start` request."""
+        self.stopped = False
+        self.started = False
+        #: The server will take no more of this run's steps.
+        self.refused = False
+        #: The server's record, once it has heard of the run's end.
+        self.stamp: Json | None = None
+        self._client = client
+        self._name = {"sweep": sweep, "run": run}
+        self._start = start
+        self._steps: list[Json] = []
+        self._sent: int | None = None
+        self._warned = False
+        self._sync(judge=False)
+
+    def feed(self, step: Json, *, last: bool = False) -> bool:
+        """Whether to stop."""
+        self._steps.append(step)
+        self._sync(judge=not last)
+        return self.stopped
+
+    def end(self, *, completed: bool = False) -> Json:
+        """The record for the host's log."""
+        self._sync(judge=False, end={"completed": completed})
+        self.stopped = self.stopped and not completed
+        return self.stamp or self.offline_stamp()
+
+    def offline_stamp(self) -> Json:
+        """Enough for a reader to tell a stop from a failure."""
+        return {"stopped": self.stopped, "finish_chance": 1.0, "offline": True}
+
+    def _sync(self, *, judge: bool, end: Json | None = None) -> None:
+        try:
+            try:
+                self._send(judge, end)
+            except Refused as refusal:
+                if refusal.status != 409:
+                    raise
+                self._sent = None  # the server was restarted, and needs the run from its start
+                self._send(judge, end)
+        except (Unreachable, Refused) as error:
+            self.refused |= isinstance(error, Refused)
+            elsewhere = isinstance(error, Refused) and error.status == 403  # another server's run
+            if not (self._warned or elsewhere):
+                self._warned = True
+                print(f"earlyeval: {self._client.url}: {error}; the run goes on", file=sys.stderr)
+
+    def _send(self, judge: bool, end: Json | None) -> None:
+        if self._sent is None and (self.started or not self.refused):
+            # Only the first start may replace an earlier run of this name.
+            again = {"fresh": False} if self.started else {}
+            self._sent = self._post("start", **self._start | again)["steps"]
+            self.started = True
+        while self._sent is not None and self._sent < len(self._steps) and not self.refused:
+            number = self._sent + 1
+            # It is too late to stop at a step that the run has already left behind.
+            newest = judge and number == len(self._steps)
+            self._post("step", number=number, step=self._steps[self._sent], judge=newest)
+            self._sent = number
+        if end and self.started:
+            self.stamp = self._post("end", **end)["stamp"]
+
+    def _post(self, name: str, **body: Any) -> Json:
+        reply = self._client.post(name, self._name | body)
+        self.stopped |= reply.get("stop") is True
+        return reply
