@@ -15,10 +15,10 @@ from earlyeval_adapter.runs.files import peek, read_json
 from earlyeval_adapter.runs.schema import Run
 from earlyeval_toolathlon.steps import step_of
 
-LOG = "traj_log.json"
+LOG, RESULT, STATUS = "traj_log.json", "eval_res.json", "status.json"
 
 _PUBLISHED = re.compile(rb'\W*(?:pass": ?(?:true|false|null)\b|config".*"task_dir")', re.DOTALL)
-_SPLIT = re.compile(rb'"task_dir": ?"([^"/]+)/')
+_TASK_DIR = re.compile(rb'"task_dir": ?"([^"]+)"')
 
 
 def find(path: Path) -> Source | None:
@@ -26,42 +26,56 @@ def find(path: Path) -> Source | None:
         path = path.parent
     if path.is_dir():
         # Claiming a task's folder keeps its workspace and `legacy_results` from being read.
-        return Source(path, _sweep(path), read_folder) if _is_task(path) else None
-    if path.suffix == ".json" and path.name != "eval_res.json" and _PUBLISHED.match(peek(path)):
-        return Source(path, path.parent, read_published)
-    return None
+        return Source(path, _saved_sweep(path), read_folder) if _is_task(path) else None
+    if path.suffix != ".json" or path.name == RESULT or not path.is_file():
+        return None
+    return Source(path, path.parent, read_published) if _PUBLISHED.match(peek(path)) else None
 
 
 def _is_task(folder: Path) -> bool:
-    others = ("conversation_history", "legacy_results", "workspace")
     return (folder / LOG).is_file() or (
-        (folder / "status.json").is_file() and any((folder / name).is_dir() for name in others)
+        (folder / "legacy_results").is_dir()
+        or ((folder / STATUS).is_file() and (folder / "conversation_history").is_dir())
     )
 
 
-def _sweep(task: Path) -> Path:
-    """The dump folder of `<dump>/<split>/<task>`, or of tasks that were copied out of a split."""
-    named = _SPLIT.search(peek(task / LOG)) if (task / LOG).is_file() else None
-    split = named[1].decode() if named else "finalpool"
-    return task.parents[1] if task.parent.name.endswith(split) else task.parent
+def sweep_folder(folder: Path, task_dir: str) -> Path:
+    """The dump folder of a task's output, which is usually `<dump>/<split>/<task>`."""
+    split, _, task = task_dir.rpartition("/")
+    if folder.parent.name == split:
+        return folder.parents[1]
+    return folder.parent if folder.name.endswith(task) else folder
+
+
+def _saved_sweep(folder: Path) -> Path:
+    named = _TASK_DIR.search(peek(folder / LOG)) if (folder / LOG).is_file() else None
+    task_dir = named[1].decode(errors="replace") if named else f"finalpool/{folder.name}"
+    return sweep_folder(folder, task_dir)
 
 
 def read_folder(folder: Path) -> Iterator[Run]:
-    if not (folder / LOG).exists():
-        raise ValueError(f"has no {LOG}: the task is running, timed out or crashed")
-    yield _run(read_json(folder / LOG), folder.name, read_result(folder))
+    resolved = read_result(folder)
+    if (folder / LOG).exists():
+        yield run_of(read_json(folder / LOG), folder.name, resolved)
+    elif resolved is False:  # killed at its time limit, before it wrote a log
+        yield Run(task=folder.name, run=folder.name, resolved=False)
+    else:
+        raise ValueError(f"has no {LOG}: the task is running, crashed or was reopened")
 
 
 def read_published(path: Path) -> Iterator[Run]:
     log = read_json(path)
     model, _, task = path.stem.rpartition("_")  # published as <model>_<task>.json
-    yield evolve(_run(log, task, _outcome(log)), run=path.stem, agent=model)
+    yield evolve(run_of(log, task, _outcome(log)), run=path.stem, agent=model)
 
 
 def read_result(folder: Path) -> bool | None:
-    """The outcome of the task in `folder`, or None until it has been graded."""
-    path = folder / "eval_res.json"
-    return _outcome(read_json(path)) if path.exists() else None
+    """The outcome of the task in `folder`, or None until it has one."""
+    if (folder / RESULT).exists():
+        return _outcome(read_json(folder / RESULT))
+    if (folder / STATUS).exists() and read_json(folder / STATUS).get("running") == "timeout":
+        return False
+    return None
 
 
 def _outcome(result: Mapping[str, Any]) -> bool | None:
@@ -73,15 +87,19 @@ def _outcome(result: Mapping[str, Any]) -> bool | None:
     return bool(result["pass"])
 
 
-def _run(log: Mapping[str, Any], name: str, resolved: bool | None) -> Run:
+def stamp_of(log: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    return (log.get("key_stats") or {}).get("earlyeval")
+
+
+def run_of(log: Mapping[str, Any], name: str, resolved: bool | None) -> Run:
     # `config` can hold service tokens and `failure` is the verifier's output: neither is kept.
-    task_dir = (log.get("config") or {}).get("task_dir")
+    task = ((log.get("config") or {}).get("task_dir") or name).rpartition("/")[2]
     return Run(
-        task=task_dir.rpartition("/")[2] if task_dir else name,
-        run=name,
+        task=task,
+        run=name if name.endswith(task) else task,
         resolved=resolved,
         prompt=chat.prompt_of(log["messages"]),
         steps=tuple(step_of(*turn) for turn in chat.turns(log["messages"])),
         # Zero means a model with no price, or a run that hit its step cap.
         cost=(log.get("agent_cost") or {}).get("total_cost") or None,
-    ).stamped((log.get("key_stats") or {}).get("earlyeval"))
+    ).stamped(stamp_of(log))

@@ -41,7 +41,8 @@ def step_of(response: chat.Message, replies: Iterable[chat.Message]) -> Step:
 def translate(event: Mapping[str, Any]) -> Step:
     """A live step: the messages that the log will hold for it, and the tokens that it will not."""
     response, *replies = event["messages"]
-    counts = {key: event.get(key) for key in ("input_tokens", "cached_tokens", "output_tokens")}
+    keys = ("input_tokens", "cached_tokens", "output_tokens")
+    counts: dict[str, Any] = {key: int(event[key]) for key in keys if event.get(key) is not None}
     return evolve(step_of(response, replies), **counts)
 
 
