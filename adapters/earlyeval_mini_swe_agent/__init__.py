@@ -3,4 +3,10 @@
 from earlyeval_adapter.adapter import Adapter
 from earlyeval_mini_swe_agent.read import find
 
-adapter = Adapter(name="mini-swe-agent", find=find)
+adapter = Adapter(
+    name="mini-swe-agent",
+    find=find,
+    hooks={"minisweagent.agents.default": "earlyeval_mini_swe_agent.live:hook"},
+    reopen="earlyeval_mini_swe_agent.batch:reopen",
+    rows="earlyeval_mini_swe_agent.batch:rows",
+)

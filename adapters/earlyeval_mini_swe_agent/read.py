@@ -13,13 +13,16 @@ from earlyeval_adapter.runs.schema import Run
 from earlyeval_mini_swe_agent.steps import steps_of
 
 SUFFIX = ".traj.json"
+#: Read with its trial, which has the task's name and the outcome.
+HARBORS_COPY = "mini-swe-agent.trajectory.json"
+#: Where `reopen` keeps stopped runs. Hidden, so that they are not read beside the full ones.
+STOPPED = ".stopped"
 
 _START = re.compile(rb'\W*info":\s*\{\s*"(?:model_stats|exit_status)"')
 
 
 def find(path: Path) -> Source | None:
-    # Harbor's copy is read with its trial, which has the task's name and the outcome.
-    if path.suffix != ".json" or path.name == "mini-swe-agent.trajectory.json" or path.is_dir():
+    if path.suffix != ".json" or path.name == HARBORS_COPY or path.is_dir():
         return None
     if path.name.endswith(SUFFIX) or (path.is_file() and _START.match(peek(path))):
         return Source(path, sweep_folder(path), read)
@@ -40,15 +43,26 @@ def read(path: Path) -> Iterator[Run]:
     if isinstance(trajectory, list):  # the earliest releases saved only the messages
         trajectory = {"messages": trajectory}
     info, messages = trajectory.get("info") or {}, trajectory["messages"]
-    task = trajectory.get("instance_id") or run_name(path)
+    stamp = info.get("earlyeval") or {}
+    task = trajectory.get("instance_id") or stamp.get("task") or run_name(path)
     model = ((info.get("config") or {}).get("model") or {}).get("model_name")
     yield Run(
         task=task,
         run=run_name(path),
-        resolved=swebench.outcome(task, path.parent, sweep_folder(path)),
+        resolved=_outcome(task, path),
         prompt=chat.prompt_of(messages),
         steps=tuple(steps_of(messages)),
         # "@" only says that the same model was reached through Portkey.
         agent=f"mini-swe-agent {model.removeprefix('@')}" if model else "",
         cost=(info.get("model_stats") or {}).get("instance_cost") or None,
-    ).stamped(info.get("earlyeval"))
+    ).stamped(stamp)
+
+
+def _outcome(task: str, path: Path) -> bool | None:
+    sweep = sweep_folder(path)
+    if (sweep / STOPPED / run_name(path)).is_dir():
+        # A report from before this run graded the empty patch of the stopped run that it replaces.
+        written = path.stat().st_mtime
+        if all(report.stat().st_mtime < written for report in swebench.reports(sweep)):
+            return None
+    return swebench.outcome(task, path.parent, sweep)
