@@ -16,6 +16,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 from attrs import evolve, frozen
@@ -47,7 +48,8 @@ def live_and_saved_steps_agree(play: Play, folder: Path) -> None:
     for number, (live, read) in enumerate(zip(shadow.fed, saved, strict=True), 1):
         # Many logs leave out the usage that a live run has.
         usage = ("input_tokens", "cached_tokens", "output_tokens", "cost")
-        live = evolve(live, **{key: None for key in usage if getattr(read, key) is None})
+        missing: dict[str, Any] = {key: None for key in usage if getattr(read, key) is None}
+        live = evolve(live, **missing)
         assert live == read, f"step {number} was fed as {live}, but is read as {read}"
 
 

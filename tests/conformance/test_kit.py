@@ -1,6 +1,8 @@
 """The kit passes the example adapter, and catches each mistake that it is there for."""
 
+import json
 import sys
+import tomllib
 from importlib import import_module
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from attrs import evolve
 from earlyeval_adapter import Run, Watch
 from earlyeval_adapter.adapter import adapters
 from earlyeval_adapter.testing import conformance
+from tests.toolathlon.helpers import earlyeval, settle
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "adapter"
 
@@ -35,6 +38,22 @@ def test_the_example_conforms(toy, check, tmp_path):
 
 def test_the_example_is_under_60_lines():
     assert len((EXAMPLE / "earlyeval_toy.py").read_text().splitlines()) < 60
+
+
+def test_the_example_is_found_by_its_entry_point_alone(tmp_path, monkeypatch):
+    project = tomllib.loads((EXAMPLE / "pyproject.toml").read_text())["project"]
+    [(group, points)] = project["entry-points"].items()
+    installed = tmp_path / "site/earlyeval_toy-0.1.0.dist-info"
+    installed.mkdir(parents=True)
+    (installed / "METADATA").write_text("Name: earlyeval-toy\n")
+    (installed / "entry_points.txt").write_text(f"[{group}]\ntoy = {points['toy']}\n")
+    monkeypatch.setenv("PYTHONPATH", f"{installed.parent}:{EXAMPLE}")
+    settle(monkeypatch, tmp_path)
+
+    code = "from toy_harness import Episode; Episode('hard', 'logs').run()"
+    earlyeval("run", "--", sys.executable, "-c", code, cwd=tmp_path)
+    [sweep] = json.loads(earlyeval("inspect", "logs", "--json", cwd=tmp_path).stdout)["sweeps"]
+    assert (sweep["runs"], sweep["stopped"], sweep["steps"]) == (1, 1, 3)
 
 
 def test_a_reader_that_translates_differently_is_caught(toy, tmp_path, monkeypatch):
