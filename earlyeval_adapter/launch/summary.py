@@ -31,7 +31,7 @@ def summary(launch: Launch) -> dict[str, Any]:
         own = [fault for fault in faults if fault.launch == monitor.launch]
         result["faults"] = len(own)
         watched = [] if launch.server else launch.watched()
-    except (SetupError, OSError) as error:  # the command's exit code must still be passed on
+    except SetupError as error:  # the command's exit code must still be passed on
         return result | {"lines": [f"No summary, after {some(result['faults'], 'fault')}: {error}"]}
     for sweep, runs in watched:
         report = summarise(sweep, runs, faults)

@@ -50,10 +50,14 @@ class Home:
     def count(self, fault: Fault) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         with self._faults.open("a") as file:
-            file.write(json.dumps(asdict(fault)) + "\n")
+            # A line of its own, even if a full disk cut the last one off.
+            file.write(f"\n{json.dumps(asdict(fault))}\n")
 
     def faults(self) -> list[Fault]:
         if not self._faults.exists():
             return []
-        lines = read_lines(self._faults, lambda row: Fault(**row))
+        try:
+            lines = list(read_lines(self._faults, lambda row: Fault(**row)))
+        except OSError as error:
+            raise SetupError(f"{self._faults}: {error.strerror}") from error
         return [fault for fault in lines if isinstance(fault, Fault)]

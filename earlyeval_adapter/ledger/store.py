@@ -9,14 +9,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 from attrs import evolve
+from cattrs import BaseValidationError
 from cattrs.preconf.json import make_converter
 
 from earlyeval_adapter.errors import InputError, SetupError
 from earlyeval_adapter.ledger.records import RunRecord, SweepRecord
+
+T = TypeVar("T")
 
 FORMAT = 1
 #: How long to wait for another process's write before giving up on ours.
@@ -79,12 +82,12 @@ class Ledger:
 
     def sweeps(self) -> list[SweepRecord]:
         """The most recently started comes last."""
-        found = (_json.loads(row[0], SweepRecord) for row in self._all("SELECT record FROM sweeps"))
+        found = (self._load(row[0], SweepRecord) for row in self._all("SELECT record FROM sweeps"))
         return sorted(found, key=lambda sweep: sweep.opened)
 
     def sweep(self, id: str) -> SweepRecord | None:
         rows = self._all("SELECT record FROM sweeps WHERE id = ?", id)
-        return _json.loads(rows[0][0], SweepRecord) if rows else None
+        return self._load(rows[0][0], SweepRecord) if rows else None
 
     def find_sweep(self, name: str) -> SweepRecord:
         """By id, or the latest with that name."""
@@ -113,7 +116,7 @@ class Ledger:
     def changes(self, sweep: str, after: int = 0) -> list[tuple[int, RunRecord]]:
         """Each record written since revision `after`, with its revision, oldest first."""
         query = "SELECT revision, record FROM runs WHERE sweep = ? AND revision > ? ORDER BY 1"
-        return [(row[0], _json.loads(row[1], RunRecord)) for row in self._all(query, sweep, after)]
+        return [(row[0], self._load(row[1], RunRecord)) for row in self._all(query, sweep, after)]
 
     def add(self, run: RunRecord) -> RunRecord:
         """Give a new run its id and the first free attempt at its task."""
@@ -128,10 +131,11 @@ class Ledger:
 
     def save(self, run: RunRecord) -> RunRecord:
         with self.transaction() as db:
+            row = (run.id, run.sweep, run.job, run.run, run.task, run.set_aside, _json.dumps(run))
             db.execute(
                 "REPLACE INTO runs"
                 " VALUES (?, (SELECT coalesce(max(revision), 0) + 1 FROM runs), ?, ?, ?, ?, ?, ?)",
-                (run.id, run.sweep, run.job, run.run, run.task, run.set_aside, _json.dumps(run)),
+                _bound(row),
             )
         return run
 
@@ -148,11 +152,24 @@ class Ledger:
 
     def _runs(self, where: str, *values: object) -> list[RunRecord]:
         rows = self._all(f"SELECT record FROM runs WHERE {where}", *values)
-        return [_json.loads(row[0], RunRecord) for row in rows]
+        return [self._load(row[0], RunRecord) for row in rows]
 
     def _all(self, query: str, *values: object) -> list[Any]:
         with self.connected() as db:
-            return db.execute(query, values).fetchall()
+            return db.execute(query, _bound(values)).fetchall()
+
+    def _load(self, text: str, kind: type[T]) -> T:
+        try:
+            return _json.loads(text, kind)
+        except (ValueError, BaseValidationError) as error:
+            raise SetupError(f"{self.path}: a record is damaged") from error
+
+
+def _bound(values: tuple[object, ...]) -> list[object]:
+    """SQLite refuses the lone surrogates that a file's name may hold. The JSON keeps them."""
+    return [
+        v.encode(errors="backslashreplace").decode() if isinstance(v, str) else v for v in values
+    ]
 
 
 def _connect(path: Path) -> sqlite3.Connection:

@@ -9,9 +9,9 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-import earlyeval_policies
 from attrs import fields_dict
 
+import earlyeval_policies
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.policy.policy import FORMAT, Policy
 from earlyeval_adapter.runs.files import reason
@@ -61,13 +61,19 @@ def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: {reason(error)}") from error
+    if not values:  # the defaults would stop runs, which an unsaved file must not switch on
+        raise InputError(f"{path}: empty")
     if (found := values.pop("format", FORMAT)) != FORMAT:
         raise InputError(f"{path}: format {found!r}, but this release reads format {FORMAT}")
     parent = values.pop("extends", None)
     own = {"name": path.stem, "version": 1, "description": ""} | values
     if parent is None:
         return own
-    return _merge(_read(find_policy(str(parent), path.parent), (*children, path.resolve())), own)
+    try:
+        base = find_policy(str(parent), path.parent)
+    except InputError as error:
+        raise InputError(f"{path}: extends: {error}") from error
+    return _merge(_read(base, (*children, path.resolve())), own)
 
 
 def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -80,13 +86,13 @@ def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 def _setting(setting: str) -> tuple[str, Any]:
     key, equals, text = (part.strip() for part in setting.partition("="))
-    if not equals:
+    if not equals or "\n" in text:
         raise InputError(f"--set {setting}: expected KEY=VALUE")
     if key == "heads":  # a shell strips the quotes from ["failure"]
         return key, [word.strip(" \"'") for word in text.strip("[]").split(",") if word.strip()]
     try:
         return key, tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:  # a bare word
+    except (ValueError, RecursionError):  # a bare word
         return key, text
 
 
@@ -97,5 +103,5 @@ def _build(values: dict[str, Any], where: str) -> Policy:
         raise InputError(f"{where}: unknown key {key!r}{hint}")
     try:
         return Policy(**values)
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise InputError(f"{where}: {error}") from error

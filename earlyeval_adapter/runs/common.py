@@ -12,7 +12,7 @@ from cattrs import BaseValidationError, Converter, transform_error
 
 from earlyeval_adapter.adapter import Source
 from earlyeval_adapter.runs.files import peek, read_lines
-from earlyeval_adapter.runs.schema import Run, Skipped, Step
+from earlyeval_adapter.runs.schema import Run, Skipped, Step, boolean
 
 T = TypeVar("T")
 
@@ -42,8 +42,6 @@ def run_from_json(row: Any) -> Run:
     if row["format"] != FORMAT:
         raise ValueError(f"format {row['format']!r}, but this release reads format {FORMAT}")
     run = _structure({"run": row["task"], **_present(row)}, Run)
-    if not 0 <= run.finish_chance <= 1:
-        raise ValueError(f"finish_chance must be from 0 to 1, not {run.finish_chance}")
     return evolve(run, resolved=None) if run.stopped else run
 
 
@@ -71,17 +69,18 @@ def _present(row: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in row.items() if value is not None}
 
 
-def _boolean(value: Any, _: type) -> bool:
-    # `bool("false")` is true: a label misread that way would be a wrong score.
-    if value not in (True, False):
+def _text(value: Any, _: type) -> str:
+    # A task may be numbered. Anything else would come out as its `repr`.
+    if type(value) not in (str, int):
         raise ValueError(value)
-    return bool(value)
+    return str(value)
 
 
 @cache
 def _converter() -> Converter:
     converter = Converter(omit_if_default=True, unstruct_collection_overrides={tuple: list})
-    converter.register_structure_hook(bool, _boolean)
+    converter.register_structure_hook(bool, lambda value, _: boolean(value))
+    converter.register_structure_hook(str, _text)
 
     def without_nulls(kind: type) -> Any:
         structure: Any = converter.gen_structure_attrs_fromdict(kind)

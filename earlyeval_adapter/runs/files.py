@@ -29,6 +29,7 @@ UNREADABLE = (
     AttributeError,
     OverflowError,
     RecursionError,
+    MemoryError,
 )
 
 
@@ -41,6 +42,8 @@ def reason(error: BaseException) -> str:
             return f"not valid JSON, or cut off: {error.msg} (character {error.pos})"
         case RecursionError():
             return "nested too deeply"
+        case MemoryError():
+            return "too large for the memory"
         case KeyError():
             return f"has no {error}"
         case OSError():
@@ -54,6 +57,8 @@ def read_json(path: Path) -> Any:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(_TOO_LARGE)
+        if not path.is_file():  # a pipe would block, and a device never end
+            raise ValueError("not a regular file")
         return json.loads(path.read_bytes())
     except UNREADABLE as error:
         raise InputError(f"{path}: {reason(error)}") from error
@@ -76,6 +81,8 @@ def read_lines(path: Path, convert: Callable[[Any], T]) -> Iterator[T | Skipped]
 
 def peek(path: Path, size: int = 4096) -> bytes:
     """The start of a file, to recognise its format by."""
+    if not path.is_file():
+        return b""
     with path.open("rb") as file:
         return file.read(size)
 

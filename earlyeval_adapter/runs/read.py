@@ -93,13 +93,19 @@ def _read(source: Source, digest: Callable[[Run], T]) -> list[tuple[Run, T] | Sk
     items: list[tuple[Run, T] | Skipped] = []
     try:
         for run in source.read(source.path):
-            if isinstance(run, Skipped):
-                items.append(run)
-            else:
-                items.append((evolve(run, prompt="", steps=()), digest(run)))
+            items.append(run if isinstance(run, Skipped) else _digested(source, run, digest))
     except UNREADABLE as error:
         items.append(Skipped(str(source.path), reason(error).removeprefix(f"{source.path}: ")))
     return items
+
+
+def _digested(source: Source, run: Run, digest: Callable[[Run], T]) -> tuple[Run, T] | Skipped:
+    """A bad run costs only itself, not the rest of its file."""
+    try:
+        run.check()
+        return evolve(run, prompt="", steps=()), digest(run)
+    except UNREADABLE as error:
+        return Skipped(str(source.path), f"run {run.run!s:.100}: {reason(error)}")
 
 
 def _by_agent(items: list[tuple[Run, T]]) -> dict[str, list[tuple[Run, T]]]:

@@ -7,6 +7,11 @@ from typing import Any
 
 from attrs import evolve, field, frozen
 
+#: How deep a call's arguments may nest.
+MAX_DEPTH = 100
+#: Beyond any real count of tokens, cost or exit code, and small enough that sums stay exact.
+_MAX_NUMBER = 1e12
+
 
 @frozen
 class Call:
@@ -41,6 +46,17 @@ class Step:
     def empty(self) -> bool:
         return not (self.thought or self.calls or self.observation)
 
+    def check(self) -> None:
+        """Readers copy values from logs as they find them. Raise if one cannot be right."""
+        _check_text(self, "thought", "observation")
+        _check_numbers(self, "input_tokens", "cached_tokens", "output_tokens", "cost")
+        if self.exit_code is not None and not _is_number(self.exit_code, -_MAX_NUMBER, whole=True):
+            raise ValueError("exit_code is not a whole number")
+        for call in self.calls:
+            _check_text(call, "tool")
+            if _deeper(call.arguments, MAX_DEPTH):
+                raise ValueError(f"a call's arguments nest deeper than the limit of {MAX_DEPTH}")
+
 
 @frozen(kw_only=True)
 class Run:
@@ -69,13 +85,23 @@ class Run:
         """This run, given the record that `Watch.stamp` left in the host's log."""
         if not stamp:
             return self
-        stopped = bool(stamp["stopped"])
+        stopped = boolean(stamp["stopped"])
         return evolve(
             self,
             stopped=stopped,
             resolved=None if stopped else self.resolved,
             finish_chance=float(stamp["finish_chance"]),
         )
+
+    def check(self) -> None:
+        _check_text(self, "task", "run", "prompt", "agent")
+        if self.checksum is not None:
+            _check_text(self, "checksum")
+        _check_numbers(self, "cost")
+        if not (0 < self.finish_chance <= 1 or (self.finish_chance == 0 and self.resolved is None)):
+            raise ValueError(f"finish_chance must be above 0 and at most 1: {self.finish_chance}")
+        for step in self.steps:
+            step.check()
 
 
 @frozen
@@ -91,7 +117,39 @@ def task_key(task: str) -> str:
     return task.strip().removeprefix("terminal-bench/").replace(".", "-")
 
 
+def boolean(value: Any) -> bool:
+    """`bool("false")` is true, and a label misread that way would be a wrong score."""
+    if value not in (True, False):
+        raise ValueError(f"expected true or false, not {value!r:.40}")
+    return bool(value)
+
+
 def first_failure(exit_codes: list[int | None]) -> int | None:
     """The exit code of a step with several calls."""
     known = [code for code in exit_codes if code is not None]
     return next((code for code in known if code), 0) if known else None
+
+
+def _check_text(record: object, *names: str) -> None:
+    for name in names:
+        if not isinstance(getattr(record, name), str):
+            raise ValueError(f"{name} is not text")
+
+
+def _check_numbers(record: object, *names: str) -> None:
+    for name in names:
+        value = getattr(record, name)
+        if value is not None and not _is_number(value, 0, whole=name != "cost"):
+            raise ValueError(f"{name} is not a possible amount")
+
+
+def _is_number(value: Any, least: float, *, whole: bool) -> bool:
+    in_range = isinstance(value, int | float) and least <= value <= _MAX_NUMBER
+    return in_range and not isinstance(value, bool) and not (whole and value % 1)
+
+
+def _deeper(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    inner = value.values() if isinstance(value, dict) else value
+    return not levels or any(_deeper(item, levels - 1) for item in inner)

@@ -29,6 +29,7 @@ class Meter:
 
     def add(self, step: Step) -> Usage:
         """Estimates take each request to resend the whole run, with the last request cached."""
+        step.check()  # a NaN in the totals would spoil every later read of the ledger
         written = step.output_tokens
         if written is None:
             arguments = sum(len(str(v)) for call in step.calls for v in call.arguments.values())

@@ -1,6 +1,7 @@
 import json
 import re
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -81,6 +82,18 @@ def test_a_hung_grader_is_ended_with_all_that_it_started(launch):
     assert done.returncode == 0
     assert "did not finish in 1 s" in done.stderr
     assert not running(Path("pid").read_text().strip())
+
+
+def test_by_default_a_hung_grader_is_not_awaited_for_long(toy, model):
+    impatient = (
+        "from earlyeval_adapter.launch import grading; grading.PATIENCE_SECONDS = 1\n"
+        "from earlyeval_adapter.cli import main; main()"
+    )
+    run = ["run", "--model", model, "--grade", HANGING, "--", sys.executable, "-c", sweep("even-0")]
+    command = [sys.executable, "-c", impatient, *run]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=180)
+    assert done.returncode == 0
+    assert "--grade-timeout gives it longer" in done.stderr
 
 
 def test_a_signal_ends_the_wait_for_the_grader(launch):

@@ -94,6 +94,7 @@ class _Boot:
         """Hand the variables back to the Pythons that the host itself starts."""
         import _posixsubprocess
         import subprocess
+        from functools import wraps
 
         # multiprocessing and joblib call this directly. subprocess has its own reference by now.
         fork_exec: Any = _posixsubprocess.fork_exec
@@ -102,10 +103,11 @@ class _Boot:
         def fork_exec_worker(*args: Any) -> Any:
             if not _is_python(args[0]):
                 return fork_exec(*args)
-            given = args[5] and dict(os.fsdecode(pair).split("=", 1) for pair in args[5])
+            given = dict(os.fsdecode(pair).split("=", 1) for pair in args[5]) if args[5] else None
             env = [os.fsencode("=".join(pair)) for pair in self._for_worker(given).items()]
             return fork_exec(*args[:5], env, *args[6:])
 
+        @wraps(init)
         def init_worker(popen: Any, args: Any, *more: Any, **options: Any) -> None:
             # Once this process runs agents, a Python that it starts is taken for their tool.
             runs_agents = self.monitor is not None and self.monitor.opened
@@ -161,5 +163,6 @@ def _python_path(env: Mapping[str, str]) -> list[str]:
 def _is_python(command: Any) -> bool:
     if not (isinstance(command, (list, tuple)) and command):
         return False
-    program = os.fsdecode(command[0]).rpartition(os.sep)[2]
-    return program.rstrip("0123456789.") in ("python", "uv")
+    program = os.fsdecode(command[0])
+    name = program.rpartition(os.sep)[2].rstrip("0123456789.")
+    return program == sys.executable or name in ("python", "uv")
