@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import sys
 from collections.abc import Callable, Iterable
 from threading import RLock
 from typing import TYPE_CHECKING, Any
@@ -45,6 +47,7 @@ class Watcher:
 
     def close(self) -> None:
         """The conversation is over for good, so a last plain message was its last step."""
+        atexit.unregister(self.close)
         if watch := self._slot.watch:
             with watch.guard("end"), self._lock:
                 watch.catch_up(self._steps.close())
@@ -117,6 +120,8 @@ class Watcher:
 
     def _end(self, watch: Watch) -> None:
         watch.end(completed=self._steps.finished)
+        if self._steps.draft:  # few scripts close their conversations
+            atexit.register(self.close)
 
     def _send_message(self, send: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         """A reply shows that the agent's plain message was not its last step: judge it now."""
@@ -130,7 +135,8 @@ class Watcher:
         send(*args, **kwargs)
 
     def _close(self, close: Callable[[], None]) -> None:
-        if self.active:
+        # The SDK also closes what is collected, when the ledger may be gone.
+        if self.active and not sys.is_finalizing():
             self.close()
-            self.active = False  # the SDK closes again when it is collected
+            self.active = False
         close()

@@ -24,6 +24,9 @@ if not support.release("swebench"):
     pytest.skip("needs the benchmarks' environment", allow_module_level=True)
 
 HERE = Path(__file__).parent
+# Their checkout has a sitecustomize of its own.
+PYTHON = ["sh", "-c", 'PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$0 exec "$@"']
+PYTHON += [os.pathsep.join([CHECKOUT, str(HERE.parent.parent)]), sys.executable]
 #: Asks a question at step 3, which the fake user answers.
 ASKS = "hard-1"
 #: These change nothing, so the critic has them run three times.
@@ -59,8 +62,7 @@ class Bench:
         self.dataset = folder / "tasks.jsonl"
 
     def call(self, *command, **variables):
-        path = os.pathsep.join([CHECKOUT, str(HERE.parent.parent)])  # theirs has a sitecustomize
-        env = {**os.environ, "PYTHONPATH": path, **variables}
+        env = {**os.environ, **variables}
         done = subprocess.run(
             list(map(str, command)), cwd=CHECKOUT, env=env, capture_output=True, text=True
         )
@@ -80,7 +82,7 @@ class Bench:
         """The agent's requests for each task. With no policy, the host runs without us."""
         self.llm.requests.clear()
         outputs = ",".join(str(self.folder / name) for name in out.split(","))
-        command = [sys.executable, HERE / "swebench_infer.py", self.server, self.repository]
+        command = [*PYTHON, HERE / "swebench_infer.py", self.server, self.repository]
         command += [outputs, self.folder / "llm.json", "--dataset", self.dataset]
         command += ["--num-workers", 2, *flags]
         options = ["--model", self.model, "--policy", policy]
@@ -93,7 +95,7 @@ class Bench:
         return Counter(map(task_of, requests(self.llm)))
 
     def grader(self, file):
-        words = [sys.executable, HERE / "swebench_eval.py", file, "--dataset", self.dataset]
+        words = [*PYTHON, HERE / "swebench_eval.py", file, "--dataset", self.dataset]
         return [*map(str, words), "--run-id", "test"]
 
     def output(self, out="out"):

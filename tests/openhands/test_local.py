@@ -10,7 +10,7 @@ import pytest
 from earlyeval_adapter import Monitor
 from earlyeval_adapter.errors import SetupError
 from earlyeval_adapter.runs.read import read_sweeps
-from earlyeval_adapter.testing import EAGER
+from earlyeval_adapter.testing import EAGER, conformance
 from earlyeval_adapter.testing.llm import ScriptedLLM, reply, turn
 from earlyeval_openhands import sdk, watch
 from tests.openhands import support
@@ -262,3 +262,13 @@ def test_a_fault_is_counted_and_the_run_finishes(part, hooked, launch, converse,
         assert conversation.state.execution_status == "finished"
         assert len(requests(llm)) == LENGTH * trial
         assert len(monitor.home.faults()) > before
+
+
+@pytest.mark.parametrize("check", conformance.CHECKS)
+def test_conforms(check, hooked, converse, llm, tmp_path):
+    def play(task, folder):
+        llm.requests.clear()
+        converse(persistence_dir=folder, tags={"task": task}).run()
+        return len(llm.requests)
+
+    check(play, tmp_path)

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import shutil
 from itertools import count
 
 import pytest
 
 from earlyeval_adapter.runs.read import read_sweeps
+from earlyeval_adapter.testing import conformance
 from earlyeval_adapter.testing.llm import ScriptedLLM, reply
 from tests.openhands import support
 from tests.openhands.support import HARD, LENGTH, TRIALS, ran, records
@@ -111,3 +113,14 @@ def test_a_fault_is_counted_and_the_run_finishes(part, hook, launch, run, monkey
         before = len(monitor.home.faults())
         assert run(None)[:2] == ("finished", LENGTH)
         assert len(monitor.home.faults()) > before
+
+
+@pytest.mark.parametrize("check", conformance.CHECKS)
+def test_conforms(check, hook, run, tmp_path):
+    def play(task, folder):
+        sent = run(task, work := folder.with_name("work"))[1]
+        shutil.copy(work / "trajectory.json", folder)
+        return sent
+
+    hook()
+    check(play, tmp_path)
