@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from earlyeval_adapter.adapter import Source
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.runs.files import read_json
-from earlyeval_adapter.runs.schema import Run, Step
+from earlyeval_adapter.runs.schema import Run, Step, boolean
 from earlyeval_terminal_bench.feedback import answered, result_of
 from earlyeval_terminal_bench.replies import reply_step
 
@@ -29,6 +29,11 @@ def step_of(episode: Path, next_prompt: str) -> Step | None:
     return answered(reply_step(reply), [result_of(next_prompt)]) if reply else None
 
 
+def outcome_of(result: Mapping[str, Any]) -> bool:
+    """tb counts a finished trial with no verdict, as after a test time-out, as unresolved."""
+    return boolean(result.get("is_resolved") or False)
+
+
 def read_trial(trial: Path) -> Iterator[Run]:
     logs = trial / "agent-logs"
     folders = sorted(logs.glob("episode-*"), key=lambda f: int(f.name.removeprefix("episode-")))
@@ -41,8 +46,7 @@ def read_trial(trial: Path) -> Iterator[Run]:
     yield Run(
         task=result.get("task_id") or trial.parent.name,
         run=trial.name,
-        # tb counts a finished trial with no verdict, such as a test time-out, as unresolved.
-        resolved=bool(result.get("is_resolved")) if result else None,
+        resolved=outcome_of(result) if result else None,
         prompt=prompt,
         steps=tuple(filter(None, steps)),
         agent=", ".join(filter(None, [about.get("agent_name"), about.get("model_name")])),

@@ -51,7 +51,7 @@ def _attach(harness: Any) -> None:
     with sweep.guard("resume"):
         again = {task.name for task in harness._dataset}  # tb repeats every attempt at these
         kept = {
-            result.parent: bool(read_json(result)["is_resolved"])
+            result.parent: episodes.outcome_of(read_json(result))
             for result in folder.glob("*/*/results.json")
             if result.parents[1].name not in again
         }

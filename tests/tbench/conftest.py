@@ -10,6 +10,12 @@ from earlyeval_adapter.testing.llm import ScriptedLLM
 from tests.tbench.rig import Rig
 
 
+@pytest.fixture(autouse=True)
+def offline(monkeypatch):
+    monkeypatch.setenv("HARBOR_TELEMETRY", "0")
+    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+
+
 @pytest.fixture(scope="module")
 def new_rig(tmp_path_factory):
     assert shutil.which("tmux"), "Terminus needs tmux"

@@ -70,6 +70,14 @@ class Rig:
         for name in names:
             write_task(self.folder / "tasks" / name, **options)
 
+    def split(self, task):
+        """Make it a multi-step task of two stages."""
+        folder = self.folder / "tasks" / task
+        (folder / "task.toml").write_text('[[steps]]\nname = "one"\n[[steps]]\nname = "two"\n')
+        for stage in ("one", "two"):
+            (folder / "steps" / stage).mkdir(parents=True)
+            (folder / "steps" / stage / "instruction.md").write_text(f"Solve <{task}>.")
+
     def train(self, hard, easy=()):
         others = {kind: [f"other-{kind}-{n}" for n in range(5)] for kind in ("hard", "easy")}
         write_model(self.model, hard=[*hard, *others["hard"]], easy=[*easy, *others["easy"]])

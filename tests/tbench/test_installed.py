@@ -74,6 +74,20 @@ def test_a_stop_ends_the_agent_s_processes_and_no_others(rig, options):
     assert [step.exit_code for step in run.steps] == [0] * STOPPED
 
 
+def test_the_stages_of_a_task_are_one_run_and_a_stop_ends_them_all(rig):
+    for task in ("hard", "unknown"):
+        rig.split(task)
+
+    rig.run(*rig.harbor("-a", f"{AGENTS}:Live", *MOUNTED, *rig.plugin()))
+
+    saved = rig.saved()
+    assert sorted((r.task, r.usage.steps, len(saved[r.run].steps)) for r in rig.records()) == [
+        ("hard", STOPPED, STOPPED),
+        ("unknown", 2 * FULL, 2 * FULL),
+    ]
+    assert rig.requests()["hard"] <= STOPPED + 1
+
+
 def test_a_log_that_never_appears_is_a_fault_and_not_silence(rig):
     del rig.env["EARLYEVAL_STRICT"]
 

@@ -16,7 +16,6 @@ from tests.tbench.rig import FULL, SANDBOX, STOPPED, TERMINUS, script, task_in, 
 pytest.importorskip("harbor")
 
 HARD = ["plain", "garbled", "finishing", "delayed", "stages", "retried"]
-STAGES = '[[steps]]\nname = "one"\n[[steps]]\nname = "two"\n'
 
 
 def tricky(request):
@@ -40,10 +39,8 @@ def job(new_rig):
     rig.tasks("retried")
     test = rig.folder / "tasks/retried/tests/test.sh"
     test.write_text(test.read_text().replace("\n", f"\nmkdir {rig.folder}/once && exit\n", 1))
-    rig.tasks("stages", settings=STAGES)
-    for stage in ("one", "two"):
-        (rig.folder / "tasks/stages/steps" / stage).mkdir(parents=True)
-        (rig.folder / "tasks/stages/steps" / stage / "instruction.md").write_text("Solve <stages>.")
+    rig.tasks("stages")
+    rig.split("stages")
     rig.train(hard=HARD, easy=["pass-easy"])
 
     retries = ["--max-retries", "2", "--retry-exclude", "AgentTimeoutError"]
@@ -207,7 +204,6 @@ def test_trials_that_ran_unwatched_join_the_sweep_on_a_resume(new_rig):
 
 
 def test_a_release_that_lacks_what_we_wrap_is_refused(monkeypatch):
-    monkeypatch.setenv("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     from harbor.agents.terminus_2 import Terminus2
 
     monkeypatch.delattr(Terminus2, "_handle_llm_interaction")
