@@ -28,7 +28,9 @@ def say(lines: Iterable[str], *, lead: bool = False) -> None:
 def show(table: Table, *, shorten: bool = False) -> None:
     rows = table.rows[:_MOST_ROWS] if shorten else table.rows
     say(["", table.title])
-    print_table(table.headers, rows, left=table.left)
+    # On two lines, the headers of figures leave more room for names.
+    stacked = ["\n".join(header.rsplit(" ", 1)) for header in table.headers[table.left :]]
+    print_table([*table.headers[: table.left], *stacked], rows, left=table.left)
     if more := len(table.rows) - len(rows):
         say([f"{more:,} more are in --json and --html."])
     if table.note:

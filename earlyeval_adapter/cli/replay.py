@@ -83,7 +83,7 @@ def replay(
         folds = leave_out(sweeps, judge, jobs=jobs)
     else:
         folds = with_model(sweeps, judge)
-    summary = summarise(folds, chosen, Conditions(labels=labels, order=order, seed=seed))
+    summary = summarise(folds, chosen, Conditions(labels=labels, order=order, seed=seed), jobs)
     left_out = [
         f"{sweep.name}: {stopped:,} of its runs were really stopped and are left out, which biases "
         "the rest. `earlyeval reopen` has the host run them in full."

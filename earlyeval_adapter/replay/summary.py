@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from attrs import asdict, evolve, frozen
 
+from earlyeval_adapter.models.base import explain
 from earlyeval_adapter.models.train import Trace
+from earlyeval_adapter.parallel import parallel_map
 from earlyeval_adapter.policy.policy import Policy
 from earlyeval_adapter.replay import insight
 from earlyeval_adapter.replay.figures import Cut, Figures, figures, graded, really_stopped
@@ -17,6 +20,9 @@ from earlyeval_adapter.replay.simulate import PILOT, Conditions, Played
 from earlyeval_adapter.report.savings import would_stop
 from earlyeval_adapter.report.score import Score, score
 from earlyeval_adapter.report.words import some
+
+#: Runs. With fewer, starting workers takes longer than the frontiers do.
+_WORTH_WORKERS = 1000
 
 
 @frozen(kw_only=True)
@@ -29,7 +35,7 @@ class Result:
     real: Figures
     #: Of the stops, or under a policy that enforces nothing, of the flags.
     shown: Figures
-    #: What `earlyeval report` would have said, once the sweep was graded.
+    #: What `earlyeval report` would have said, once the sweep was graded. None when pooled.
     reported: Score | None
 
 
@@ -68,17 +74,31 @@ class Summary:
         return not self.policy.enforce
 
 
-def summarise(folds: Sequence[Fold], policy: Policy, conditions: Conditions) -> Summary:
+def summarise(
+    folds: Sequence[Fold], policy: Policy, conditions: Conditions, jobs: int = 1
+) -> Summary:
     cut = really_stopped if policy.enforce else would_stop
     sweeps = play(folds, policy, conditions)
     runs = [list(zip(p, fold.traces, strict=True)) for p, fold in zip(sweeps, folds, strict=True)]
     results = [_result(fold.name, own, cut) for fold, own in zip(folds, runs, strict=True)]
-    pooled = _result("All", [run for own in runs for run in own], cut)
+    pooled = evolve(_result("All", [run for own in runs for run in own], cut), reported=None)
+    warned = defaultdict(list)
+    for fold, played in zip(folds, sweeps, strict=True):
+        for warning in _warnings(fold, played, policy, conditions):
+            warned[warning].append(fold.name)
 
     levels = list(dict.fromkeys([pooled.shown.wrong_per_100, *LEVELS]))
-    blind = insight.history_only(folds)
-    points = frontier(folds, policy, conditions, levels)
-    history = frontier(blind, policy, conditions, levels) if blind else None
+    # A frontier plays every sweep some thirty times, and needs no features for that.
+    judges = [
+        [evolve(fold, traces=[]) for fold in judged]
+        for judged in (folds, insight.history_only(folds))
+        if judged
+    ]
+    jobs = jobs if len(pooled.played) >= _WORTH_WORKERS else 1
+    traced = parallel_map(
+        frontier, judges, policy, conditions, levels, jobs=jobs, label="Replaying"
+    )
+    points, history = traced[0], traced[1] if len(traced) > 1 else None
     caps = step_cap(folds)
     model = folds[0].model
     return Summary(
@@ -103,11 +123,7 @@ def summarise(folds: Sequence[Fold], policy: Policy, conditions: Conditions) -> 
             Baseline(at, best(points, at), best(history, at) if history else None, best(caps, at))
             for at in levels
         ],
-        warnings=[
-            f"{fold.name}: {warning}"
-            for fold, played in zip(folds, sweeps, strict=True)
-            for warning in _warnings(fold, played, policy, conditions)
-        ],
+        warnings=[f"{', '.join(names)}: {warning}" for warning, names in warned.items()],
     )
 
 
@@ -128,7 +144,7 @@ def _with_drivers(played: Played, trace: Trace, fold: Fold) -> Played:
     assert flag
     reader = fold.model.predictor.reader(played.record.task)
     reader.read(trace.block)
-    flag = evolve(flag, drivers=reader.drivers(flag.step - 1, flag.verdict))
+    flag = evolve(flag, drivers=explain(reader, played.scores, flag.step - 1, flag.verdict))
     return evolve(played, record=evolve(played.record, flag=flag))
 
 
@@ -138,7 +154,7 @@ def _warnings(
     card = fold.model.card
     if fold.name in (*card.get("sweeps", ()), *card.get("table_agents", ())):
         yield (
-            "the model was trained on this sweep, so its figures flatter it. "
+            "the model was trained on these runs, so the figures flatter it. "
             "Without --model, each sweep is held out."
         )
     holds = [p.record.hold for p in played]
@@ -148,7 +164,7 @@ def _warnings(
     if unknown := holds.count("unknown-task"):
         yield (
             f"{some(unknown, 'run')} of {len(played):,} cannot be stopped: the model has not seen "
-            "the task, or this version of it. Train on full runs of it, or add --outcomes."
+            "the task in this version. Train on runs of it."
         )
     if "warmup" in holds and "" not in holds:
         if conditions.labels == "none":

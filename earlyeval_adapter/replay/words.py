@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from earlyeval_adapter.replay.figures import Rate
 from earlyeval_adapter.replay.summary import Result, Summary
-from earlyeval_adapter.report.tables import MEASURE_NAMES, Table, drivers, percent, shares, signed
+from earlyeval_adapter.report.tables import MEASURE_NAMES, Table, percent, shares, signed
 from earlyeval_adapter.report.words import saved, some
 
 
@@ -122,27 +122,33 @@ def baselines_table(summary: Summary) -> Table:
         ]
         for row in summary.baselines
     ]
+    notes = ["No policy can do this: it picks thresholds after the outcomes.", auc(summary)]
+    gains = [row.model - row.history for row in summary.baselines if row.history is not None]
+    if gains:
+        notes.insert(1, f"Reading the runs adds {min(gains):+.1f} to {max(gains):+.1f} points.")
     return Table(
         "Steps saved at the same level of error, in hindsight",
         ["Wrong per 100", "This model", "History alone", "Step cap"],
         rows,
-        note=f"No policy can do this: it picks thresholds after the outcomes. {auc(summary)}",
+        note=" ".join(notes),
     )
 
 
 def wrong_table(summary: Summary) -> Table | None:
     rows = [
         [
-            *(p.record.sweep, p.record.task, p.record.run, flag.verdict),
-            drivers(dict(list(flag.drivers.items())[:2])) or None,
+            p.record.sweep,
+            p.record.task,
+            p.record.run,
+            flag.verdict,
             f"{flag.step} of {p.entry.steps}",
             percent(100 * flag.risk),
         ]
         for p in summary.wrong
         if (flag := p.record.flag)
     ]
-    headers = ["Sweep", "Task", "Run", "Verdict", "Driven by", "Step", "Risk"]
-    return Table(f"Wrong {stop(summary)}s", headers, rows, left=5) if rows else None
+    headers = ["Sweep", "Task", "Run", "Verdict", "Step", "Risk"]
+    return Table(f"Wrong {stop(summary)}s", headers, rows, left=4) if rows else None
 
 
 def _results(summary: Summary) -> list[Result]:

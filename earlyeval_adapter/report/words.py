@@ -26,7 +26,8 @@ def closing_lines(report: Report) -> list[str]:
 def answer(report: Report) -> str:
     """The headline of the page."""
     headline = report.score.headline if report.score else None
-    score = "No score yet" if headline is None else f"The score is {headline:.1f}%"
+    so_far = " so far" if report.counts.running else ""
+    score = "No score yet" if headline is None else f"The score{so_far} is {headline:.1f}%"
     return f"{score}. {savings_line(report)}"
 
 
@@ -97,11 +98,13 @@ def score_lines(report: Report) -> Iterator[str]:
         yield f"The audits contradict the score with verdicts, {score.with_verdicts:.1f}%."
     else:
         yield f"{lead}, with stopped runs counted as their verdicts ({bounds})."
-    host = f"the host's own score, {score.host:.1f}%"
     if round(score.host, 1) == round(score.headline, 1):
-        yield f"Use {score.headline:.1f}%. It agrees with {host}."
+        yield f"Use {score.headline:.1f}%. The host's own score is the same."
     else:
-        yield f"Use {score.headline:.1f}% and not {host}, which grades half-done work."
+        yield (
+            f"Use {score.headline:.1f}% and not the host's own score, {score.host:.1f}%, "
+            "which grades half-done work."
+        )
 
 
 def notes(report: Report) -> Iterator[str]:
@@ -161,7 +164,14 @@ def gate_lines(gate: Gate) -> list[str]:
     )
     if gate.uncounted:
         scope += f" Not counted: {some(gate.uncounted, 'flag')} held or under an earlier setting."
-    return [lead[gate.decision], *map(_direction, gate.directions), scope]
+    lines = [lead[gate.decision], *map(_direction, gate.directions)]
+    if gate.decision == "wait":
+        lines += [
+            f"A {d.verdict}-only policy can go ahead already: check with --direction {d.verdict}."
+            for d in gate.directions
+            if d.decision == "promote"
+        ]
+    return [*lines, scope]
 
 
 def _direction(d: Direction) -> str:

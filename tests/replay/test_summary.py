@@ -87,6 +87,7 @@ def test_the_figures_follow_from_the_runs(logs, model):
         expected = {"count": count, "of": of, "percent": 100 * count / of, "upper": upper}
         assert summary[f"wrong_of_{name}"] == approx(expected)
     assert [run["run"] for run in found["wrong"]] == [run["run"] for run in wrong]
+    assert all(run["flag"]["drivers"]["task_history"] > 0 for run in found["wrong"])
     assert sum(sweep["stops"] for sweep in found["sweeps"]) == len(stops)
     assert all(set(point) == {"wrong_per_100", "steps_saved"} for point in found["frontier"])
 
@@ -95,7 +96,7 @@ def test_baselines_are_at_the_policys_own_level_of_error(logs, model):
     summary = data(logs, "--model", model, *STOPPING)["summary"]
     own = summary["baselines"][0]
     assert own["wrong_per_100"] == summary["wrong_per_100"]
-    assert own["model"] > 40
+    assert own["model"] == own["history"] > 40  # a model of a table has no heads
     assert own["step_cap"] == 0  # every run is as long as every other
 
 
@@ -159,8 +160,15 @@ def test_it_warns_of_a_sweep_that_the_model_was_trained_on(logs, tmp_path):
     trained = CliRunner().invoke(main, ["train", str(logs), "-o", str(tmp_path / "own")])
     assert trained.exit_code == 0, trained.output
     warnings = data(logs, "--model", tmp_path / "own")["warnings"]
-    assert sum("was trained on this sweep" in warning for warning in warnings) == 2
-    assert not any("trained on this" in warning for warning in data(logs)["warnings"])
+    assert warnings[0].startswith("odd, plain: the model was trained on these runs")
+    assert not any("was trained on" in warning for warning in data(logs)["warnings"])
+
+
+def test_runs_that_were_really_stopped_are_left_out_with_a_warning(logs, model):
+    write_sweep(logs, "odd", [], tasks=["cut-short"], stopped=True, resolved=None)
+    found = data(logs, "--model", model)
+    assert len(found["runs"]) == 160
+    assert found["warnings"][0].startswith("odd: 1 of its runs were really stopped")
 
 
 def test_a_model_excludes_training_options_and_the_command_line_wins(logs, model):

@@ -67,6 +67,11 @@ def test_check_exits_with_its_decision_and_states_its_scope(home, records, code,
     assert words in report("--direction", "failure")
 
 
+def test_a_shadow_says_when_one_direction_is_ready(home):
+    save(home, audits(80, False, chance=1))
+    assert "A failure-only policy can go ahead" in report("--check", code=3)
+
+
 def test_what_limits_a_sweep_is_counted_and_shown(home):
     odd = runs(2, True, task_status="unseen") + runs(1, True, task_status="changed", empty_steps=4)
     save(home, odd + audits(6, None, launch="mine") + runs(3, ended=False))

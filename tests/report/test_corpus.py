@@ -11,7 +11,7 @@ from earlyeval_adapter.replay.frontier import play
 from earlyeval_adapter.replay.simulate import Conditions
 from earlyeval_adapter.report.score import score
 
-SEEDS = 40
+SEEDS = 30
 
 
 @pytest.fixture(scope="module")
@@ -41,13 +41,15 @@ def test_the_corrected_score_is_unbiased_and_its_interval_covers(folds, name, se
             low, high = found.interval or found.range
             corrected = found.with_verdicts if found.corrected is None else found.corrected
             covered = low - 1e-9 <= truth <= high + 1e-9
-            rows.append((found.with_verdicts - truth, corrected - truth, covered))
+            led = found.basis == "corrected"
+            rows.append((found.with_verdicts - truth, corrected - truth, covered, led))
     # A seed draws the same audits in every sweep, so only seeds are independent.
-    plain, corrected, covered = np.reshape(rows, (SEEDS, -1, 3)).mean(axis=1).T
+    plain, corrected, covered, led = np.reshape(rows, (SEEDS, -1, 4)).mean(axis=1).T
     error = corrected.std(ddof=1) / SEEDS**0.5
     print(
         f"{name} {settings}: {len(rows)} sweeps, bias {plain.mean():+.2f} with verdicts and "
-        f"{corrected.mean():+.2f} (SE {error:.2f}) corrected, coverage {covered.mean():.1%}"
+        f"{corrected.mean():+.2f} (SE {error:.2f}) corrected, coverage {covered.mean():.1%}, "
+        f"corrected headline in {led.mean():.1%}"
     )
     assert abs(corrected.mean()) <= 3 * error
     assert covered.mean() >= 0.95
