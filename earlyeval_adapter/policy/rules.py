@@ -21,6 +21,11 @@ class Scores:
     remaining: NDArray[np.float64]
     #: The part of the log-odds of success that was known before the run began.
     history: float = 0.0
+    #: History is no guide to this agent on this task yet, so no budget should buy a failure.
+    untried: bool = False
+
+    def of(self, verdict: str) -> NDArray[np.float64]:
+        return self.success if verdict == "success" else self.failure
 
 
 @frozen
@@ -46,8 +51,7 @@ class Trigger:
     def crossings(self, scores: Scores, before: int) -> Iterator[Crossing]:
         """`before` is the number of steps that came before these scores."""
         policy = self._policy
-        success = self._margins("success", scores.success, scores.remaining)
-        failure = self._margins("failure", scores.failure, scores.remaining)
+        success, failure = self._margins("success", scores), self._margins("failure", scores)
         for row in np.flatnonzero((success >= 0) | (failure >= 0)).tolist():
             step = before + row + 1
             both = success[row] >= 0 and failure[row] >= 0
@@ -57,17 +61,15 @@ class Trigger:
             self._streak = self._streak + 1 if self._last == (step - 1, verdict) else 1
             self._last = (step, verdict)
             if self._streak >= policy.consecutive:
-                score = (scores.success if verdict == "success" else scores.failure)[row]
-                yield Crossing(step, verdict, 1 - float(score), float(scores.remaining[row]))
+                risk = 1 - float(scores.of(verdict)[row])
+                yield Crossing(step, verdict, risk, float(scores.remaining[row]))
 
-    def _margins(
-        self, head: str, score: NDArray[np.float64], remaining: NDArray[np.float64]
-    ) -> NDArray[np.float64]:
+    def _margins(self, head: str, scores: Scores) -> NDArray[np.float64]:
         """How far each score is past its line. A hit is zero or more."""
-        if head not in self._policy.heads:
+        policy, score = self._policy, scores.of(head)
+        if head not in policy.heads or (policy.budget and scores.untried and head == "failure"):
             return np.full(len(score), -1.0)
-        threshold = self._policy.threshold(head)
-        if threshold is not None:
+        if (threshold := policy.threshold(head)) is not None:
             return score - threshold
         # However long the run, a flag that is riskier than the breaker's level is no bargain.
-        return score - 1 + np.minimum(self._price * remaining, self._policy.max_stop_error)
+        return score - 1 + np.minimum(self._price * scores.remaining, policy.max_stop_error)

@@ -56,7 +56,11 @@ class SweepState:
     def price(self) -> float:
         """The most risk to take for each step saved, in a run that starts now."""
         budget = self.policy.budget
-        return self.belief.price(budget, self.policy.heads) if budget else 0.0
+        if not budget:
+            return 0.0
+        # What is unspent so far is spread over as many runs again.
+        budget += max(0.0, budget - 100 * self._spent() / max(self.runs, 1))
+        return self.belief.price(budget, self.policy.heads)
 
     def flag(self, run: RunRecord, crossing: Crossing, *, disabled: bool = False) -> Flag | None:
         """What becomes of a crossing. None if the budget cannot pay for it yet."""
@@ -93,11 +97,13 @@ class SweepState:
         return self.tripped
 
     def _affords(self, risk: float) -> bool:
-        if self.policy.budget is None:
-            return True
+        budget = self.policy.budget
+        return budget is None or self._spent(risk) <= budget / 100 * self.runs
+
+    def _spent(self, more: float = 0.0) -> float:
         # Where audits find more errors than the model expected, all its risks are too low.
         scale = max(1.0, (self._wrong.total() + 1) / (self._risk_audited + 1))
-        return scale * (self._risk_spent + risk) <= self.policy.budget / 100 * self.runs
+        return scale * (self._risk_spent + more)
 
     def _teach(self, record: RunRecord) -> None:
         if record.ended and not record.set_aside:

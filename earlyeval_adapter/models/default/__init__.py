@@ -1,4 +1,4 @@
-"""The default recipe: task history, the live ability of the agent, and a head that reads the run."""
+"""The default recipe: task history, the agent's live ability, and a head that reads the run."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from earlyeval_adapter.features.relative import (
     Yardstick,
 )
 from earlyeval_adapter.models.base import Example, Floats, Training
-from earlyeval_adapter.models.default.belief import Calibration, Lengths, SweepBelief
+from earlyeval_adapter.models.default.belief import Lengths, SweepBelief
 from earlyeval_adapter.models.default.head import fit_head
 from earlyeval_adapter.models.default.history import History, Prior, Results
 from earlyeval_adapter.models.trees import Trees
@@ -43,8 +43,9 @@ class Default:
     results: Results
     prior: Prior
     lengths: Lengths
-    calibration: Calibration
     head: Trees | None
+    #: What the head's log-odds are multiplied by.
+    trust: float
     profiles: Mapping[str, Profile]
     references: Mapping[str, Reference]
     _yardsticks: dict[str, Yardstick] = field(factory=dict, init=False)
@@ -60,15 +61,15 @@ class Default:
         history = History(results)
         prior = history.prior()
         references = {**(base.references if base else {}), **training.references}
-        head, profiles, calibration = fit_head(training.examples, history, references)
+        head, profiles, trust = fit_head(training.examples, history, references)
         if base and base.head:
             # Its runs are not at hand to train on again, so its head stays.
-            head, profiles, calibration = base.head, profiles | {**base.profiles}, base.calibration
+            head, profiles, trust = base.head, profiles | {**base.profiles}, base.trust
         return cls(
             results=results,
             prior=prior,
             lengths=_lengths(training.examples, prior, base),
-            calibration=calibration,
+            trust=trust,
             head=head,
             profiles=profiles,
             references={task: gold for task, gold in references.items() if task in prior.rows},
@@ -83,7 +84,7 @@ class Default:
             results={a: {t: tuple(c) for t, c in r.items()} for a, r in about["results"].items()},
             prior=Prior(about["rows"], arrays["posterior"], arrays["rare"]),
             lengths=Lengths(about["steps"], arrays["lengths"]),
-            calibration=Calibration(*about["calibration"]),
+            trust=about["trust"],
             head=Trees(parts["head.txt"]) if parts["head.txt"] else None,
             profiles={
                 task: Profile(arrays["words"][a:b], arrays["shares"].T[a:b], tuple(runs))
@@ -99,7 +100,7 @@ class Default:
             "results": self.results,
             "rows": self.prior.rows,
             "steps": self.lengths.typical,
-            "calibration": astuple(self.calibration),
+            "trust": self.trust,
             "profiles": {task: [len(p.words), p.runs] for task, p in self.profiles.items()},
             "references": {task: astuple(gold) for task, gold in self.references.items()},
         }
@@ -127,11 +128,11 @@ class Default:
         return Reader(self.head, self._yardsticks[task])
 
     def belief(self) -> SweepBelief:
-        return SweepBelief(self.prior, self.lengths, self.calibration)
+        return SweepBelief(self.prior, self.lengths, self.trust)
 
     def history_only(self) -> Self:
         """The baseline that does not read the run."""
-        return evolve(self, calibration=evolve(self.calibration, head=0.0))
+        return evolve(self, trust=0.0)
 
 
 class Reader:
@@ -185,7 +186,9 @@ def _lengths(examples: Sequence[Example], prior: Prior, base: Default | None) ->
             sums[row] += length - paces[-1]
             counts[row] += 1
     by_task = sums / counts
-    for task, row in base.prior.rows.items() if base else ():
-        by_task[prior.rows[task]] = (base and base.lengths.by_task[row]) or by_task[prior.rows[task]]
-    typical = base.lengths.typical if base else math.log(_STEPS)
+    typical = math.log(_STEPS)
+    if base:
+        typical, timed = base.lengths.typical, base.lengths.by_task
+        for task, row in base.prior.rows.items():
+            by_task[prior.rows[task]] = timed[row] or by_task[prior.rows[task]]
     return Lengths(float(np.mean(paces)) if paces else typical, by_task)

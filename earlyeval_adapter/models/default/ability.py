@@ -1,7 +1,8 @@
 """What a sweep's own outcomes say of its agent, updated as each arrives.
 
-History describes other agents, so the belief keeps room for two ways in which this one may differ:
-it may solve tasks that were beyond them, and it may change or break in the middle of the sweep.
+History describes other agents, so the belief keeps room for three ways in which this one may differ.
+It may lose runs whatever the task, to crashes or a broken tool. It may solve tasks that were beyond
+the others. And it may change in the middle of the sweep.
 """
 
 from __future__ import annotations
@@ -11,20 +12,21 @@ import numpy as np
 from earlyeval_adapter.models.base import Floats
 from earlyeval_adapter.models.default.history import ABILITY, Prior, bell, capped, likelihood
 
+#: The share of its runs that an agent does not lose to faults, and the chance given to each.
+_RELIABILITY = np.array([1, 0.85, 0.65, 0.03])
+_RELIABLE = np.array([0.85, 0.09, 0.05, 0.01])
 #: The share of rarely solved tasks that a breakthrough solves, and the chance given to one.
 _BREAKTHROUGH_SOLVES = 0.3
-_BREAKTHROUGH = 0.5
-#: The chance, with each outcome, that the agent has become another one, and that it has broken.
+_BREAKTHROUGH = 0.3
+#: Below this chance a breakthrough is ruled out, which takes failures on four such tasks.
+_RULED_OUT = 0.13
+#: The chance, with each outcome, that the agent has become another one. Half of those are broken.
 _CHANGES = 0.001
-_BREAKS = 0.001
-_BROKEN_PASSES = 0.03
 
-# The states: each ability without a breakthrough, each with one, and last a broken agent.
-_START = np.concatenate(
-    [bell(ABILITY, 4) * (1 - _BREAKTHROUGH), bell(ABILITY, 4) * _BREAKTHROUGH, [0.0]]
-)
-_JUMP = _CHANGES * _START
-_JUMP[-1] = _BREAKS
+# A state is a reliability (the rows) and an ability, without or with a breakthrough (the columns).
+_SKILLS = np.outer([1 - _BREAKTHROUGH, _BREAKTHROUGH], bell(ABILITY, 3.5)).ravel()
+_START = np.outer(_RELIABLE, _SKILLS)
+_CHANGED = _CHANGES * np.outer((_RELIABLE + [0, 0, 0, 1]) / 2, _SKILLS)
 
 
 class Ability:
@@ -32,26 +34,29 @@ class Ability:
         self._prior = prior
         self._weights = _START
         self._results: dict[int, tuple[int, int]] = {}
-        #: Each task's chance of a pass at the next attempt, in each state.
+        #: Each task's chance of a pass at the next attempt, for each column of the states.
         self._curves = self._next(slice(None), 0, 0)
 
     def row(self, task: str) -> int:
         return self._prior.rows.get(task, len(self._prior.rows))
 
     def chance(self, row: int) -> float:
-        return float(self._curves[row] @ self._weights)
+        return float(_RELIABILITY @ self._weights @ self._curves[row])
 
     def chances(self) -> Floats:
         """Of every known task."""
-        return self._curves[:-1] @ self._weights
+        return self._curves[:-1] @ (_RELIABILITY @ self._weights)
 
-    @property
-    def mean(self) -> float:
-        return float(np.average(np.tile(ABILITY, 2), weights=self._weights[:-1]))
+    def untried(self, row: int) -> bool:
+        """A rarely solved task on which this agent may be better, and has not been graded."""
+        if not self._prior.rare[row] or row in self._results:
+            return False
+        return bool(self._weights[:, len(ABILITY) :].sum() > _RULED_OUT)
 
     def observe(self, row: int, passed: bool) -> None:
-        weights = self._weights * (self._curves[row] if passed else 1 - self._curves[row])
-        self._weights = weights * ((1 - _CHANGES - _BREAKS) / weights.sum()) + _JUMP
+        chance = _RELIABILITY[:, None] * self._curves[row]
+        weights = self._weights * (chance if passed else 1 - chance)
+        self._weights = weights * ((1 - _CHANGES) / weights.sum()) + _CHANGED
         if row < len(self._prior.rows):
             passes, attempts = self._results.get(row, (0, 0))
             self._results[row] = passes + passed, attempts + 1
@@ -65,5 +70,4 @@ class Ability:
         # A task that a breakthrough solves passes four times in five.
         solved = share * 0.8**passes * 0.2 ** (attempts - passes)
         better = ((1 - share) * and_pass + 0.8 * solved) / ((1 - share) * so_far + solved)
-        broken = np.full((len(posterior), 1), _BROKEN_PASSES)
-        return np.concatenate([and_pass / so_far, better, broken], axis=1)
+        return np.concatenate([and_pass / so_far, better], axis=1)

@@ -14,8 +14,7 @@ from earlyeval_adapter.features.reference import Reference
 from earlyeval_adapter.features.relative import DIRECTIONS, Profile, Relative, Yardstick
 from earlyeval_adapter.models.base import Example, Floats
 from earlyeval_adapter.models.default.ability import Ability
-from earlyeval_adapter.models.default.belief import Calibration
-from earlyeval_adapter.models.default.history import History, logit, sigmoid
+from earlyeval_adapter.models.default.history import History, logit
 from earlyeval_adapter.models.default.profiles import Profiler
 from earlyeval_adapter.models.trees import Trees
 from earlyeval_adapter.runs.schema import task_key
@@ -39,11 +38,12 @@ FEWEST_RUNS = 100
 
 def fit_head(
     examples: Sequence[Example], history: History, references: Mapping[str, Reference]
-) -> tuple[Trees | None, dict[str, Profile], Calibration]:
+) -> tuple[Trees | None, dict[str, Profile], float]:
+    """The head, each task's profile, and how far the head is to be trusted."""
     examples = [example for example in examples if example.steps > 1]
     sweeps = [sweep for sweep, _ in Counter(e.run.sweep for e in examples).most_common()]
     if len(sweeps) < 2 or len(examples) < FEWEST_RUNS:
-        return None, {}, Calibration()
+        return None, {}, 0.0
 
     profiler, profiles = Profiler(examples), {}
     ordered: list[Example] = []
@@ -75,8 +75,7 @@ def fit_head(
     for held in np.unique(fold):
         unseen[fold == held] = fit(fold != held).raw(rows[fold == held])
     per_run = weight / np.bincount(owner)[owner]
-    calibration = _calibrate(np.column_stack([prior, unseen]), passed, per_run)
-    return fit(fold >= 0), profiles, calibration
+    return fit(fold >= 0), profiles, _trust(prior, unseen, passed, per_run)
 
 
 def _sample(steps: int) -> NDArray[np.bool_]:
@@ -102,13 +101,11 @@ def _live_priors(examples: Sequence[Example], history: History) -> Floats:
     return logit(chances)
 
 
-def _calibrate(odds: Floats, passed: Floats, weight: Floats) -> Calibration:
-    """Logistic regression, drawn towards a cautious guess. It may only lower confidence."""
-    guess, pull = np.array([1.0, 0.5]), np.diag([50.0, 4.0])
-    scale = guess
-    for _ in range(10):
-        chance = sigmoid(odds @ scale)
-        slope = odds.T @ (weight * (passed - chance)) - pull @ (scale - guess)
-        curvature = (odds.T * weight * chance * (1 - chance)) @ odds + pull
-        scale = (scale + np.linalg.solve(curvature, slope)).clip([0.3, 0], 1)
-    return Calibration(*scale.round(6).tolist())
+def _trust(prior: Floats, head: Floats, passed: Floats, weight: Floats) -> float:
+    """The multiple of the head, from 0 to 1, that predicts best. Little evidence gives a half."""
+
+    def loss(trust: float) -> float:
+        odds = prior + trust * head
+        return float(weight @ (np.logaddexp(0, odds) - passed * odds)) + 2 * (trust - 0.5) ** 2
+
+    return min((tenths / 10 for tenths in range(11)), key=loss)
