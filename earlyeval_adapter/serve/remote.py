@@ -114,8 +114,9 @@ class _Sweep(Sweep):
     ) -> Watch:
         self.monitor.deliver()
         run = run or uuid.uuid4().hex
-        start = {"task": task or self.monitor.task or "", "prompt": prompt, "checksum": checksum}
-        return _Watch(self, run, RemoteRun(self.monitor.client, **self._about(run) | start))
+        start = self._about(run)
+        start |= {"task": task or self.monitor.task or "", "prompt": prompt, "checksum": checksum}
+        return _Watch(self, run, RemoteRun(self.monitor.client, **start))
 
     def grade(self, run: str, resolved: bool) -> None:
         body = self._about(run) | {"resolved": bool(resolved)}

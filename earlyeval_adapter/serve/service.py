@@ -23,11 +23,12 @@ from earlyeval_adapter.serve.client import Json, Refused
 MAX_OPEN_RUNS = 10_000
 
 _TEXT, _FLAG = instance_of(str), instance_of(bool)
+_NAME: list[Any] = [_TEXT, min_len(1)]
 
 
 @frozen(kw_only=True)
 class _NamedSweep:
-    name: str = field(validator=[instance_of(str), min_len(1)])
+    name: str = field(validator=_NAME)
     config: Json = field(factory=dict, validator=instance_of(dict))
     host: str = field(default="", validator=_TEXT)
     agent: str = field(default="", validator=_TEXT)
@@ -37,7 +38,7 @@ class _NamedSweep:
 @frozen(kw_only=True)
 class _Request:
     sweep: Json = field(validator=instance_of(dict))
-    run: str = field(validator=[instance_of(str), min_len(1)])
+    run: str = field(validator=_NAME)
 
 
 @frozen(kw_only=True)

@@ -193,3 +193,7 @@ def test_the_batch_runner_is_stopped_graded_and_reopened(config, llm, tmp_path):
     assert records()["hard"].outcome is True
     assert [len(run.steps) for run in saved(tmp_path / "out").values()] == [STEPS, STEPS]
     assert len(list(tmp_path.glob("out/.stopped/hard/*/hard.traj.json"))) == 1
+
+    (tmp_path / "out/report.json").write_text('{"resolved_ids": ["hard"], "error_ids": ["even"]}')
+    earlyeval("label", "out", cwd=tmp_path)
+    assert records()["even"].outcome is False

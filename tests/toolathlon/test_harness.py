@@ -263,3 +263,28 @@ def test_the_real_harness_conforms_on_awkward_responses(checkout, llm):
     [run] = saved(checkout / "conformance/live_and_saved_steps_agree/shadow/logs").values()
     assert [step.error for step in run.steps] == [False, True, True, True, False, False]
     assert run.steps[0].thought == "Hm.\nBoth."
+
+
+OVERFLOW = """
+import asyncio, itertools, main
+from utils.api_model.model_provider import OpenAIChatCompletionsModelWithRetry as Model
+
+ask, count = Model.raw_get_response, itertools.count(1)
+
+async def overflow_once(*args, **kwargs):
+    if next(count) == 3:
+        raise ValueError("Error code: 400 - context_length_exceeded")
+    return await ask(*args, **kwargs)
+
+Model.raw_get_response = overflow_once
+asyncio.run(main.main())
+"""
+
+
+def test_steps_and_tokens_are_counted_across_a_context_reset(checkout, llm):
+    (checkout / "overflow.py").write_text(OVERFLOW)
+    launch(checkout, direct("hard").replace("main.py", "overflow.py"))
+    assert [turn(request) for request in llm.requests] == [0, 1, 0]
+    assert len(saved(checkout / "dumps")["hard"].steps) == records()["hard"].flag.step == 3
+    counted = load(checkout / "dumps/finalpool/hard/traj_log.json")["key_stats"]["input_tokens"]
+    assert records()["hard"].usage.input_tokens > counted  # Toolathlon forgets the first two

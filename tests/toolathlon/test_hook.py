@@ -157,12 +157,23 @@ def container(checkout, tmp_path, llm, monkeypatch):
     )
 
 
-def test_a_container_is_watched_through_the_launchers_server(checkout, container, llm, tmp_path):
-    earlyeval("run", "--", "sh", "-c", container("hard", "even"), cwd=checkout)
+def test_a_container_is_watched_through_the_launchers_server(
+    checkout, container, llm, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("EARLYEVAL_TOOLATHLON_DUMPS")
+    (checkout / "run_parallel.sh").write_text(container("hard", "even"))
+    earlyeval("run", "--", "sh", "run_parallel.sh", "scripted", "../dumps", cwd=checkout)
     assert len(llm.requests) == 3 + STEPS
     assert saved(tmp_path / "dumps")["hard"].stopped
     assert (records()["hard"].flag.step, records()["even"].outcome) == (3, False)
     assert list(checkout.glob("configs/earlyeval/server-*")) == []
+
+
+def test_a_placed_client_gives_way_to_the_hook_in_process(checkout, llm):
+    place.place(checkout)  # and no dump folder is named, so its server would refuse the run
+    done = earlyeval("run", "--", sys.executable, "main.py", llm.url, "out", "hard", cwd=checkout)
+    assert len(llm.requests) == 3
+    assert "not watched" not in done.stderr
 
 
 def test_a_run_outside_the_launch_is_left_alone(checkout, container, llm, tmp_path):
