@@ -13,7 +13,7 @@ from attrs import frozen
 from numpy.typing import NDArray
 
 from earlyeval_adapter.features.parse import parse
-from earlyeval_adapter.features.reference import SIZES, Reference
+from earlyeval_adapter.features.reference import Reference
 from earlyeval_adapter.features.terms import word_hashes
 from earlyeval_adapter.runs.schema import Step
 
@@ -36,7 +36,6 @@ DIRECTIONS = {
     **{f"{text}_{name}": sign for text in _TEXTS for name, sign in _MEASURES.items()},
     **_HABITS,
     "gold_names_typed": 1,
-    **{f"gold_{size}": -1 for size in SIZES[:5]},
 }
 NAMES = tuple(DIRECTIONS)
 #: How many distinct words and outputs a run remembers.
@@ -141,11 +140,10 @@ class Yardstick:
         self.weights[self.words.searchsorted(profile.words), :7] = profile.weights()
         self.weights[self.words.searchsorted(gold), 7] = 1 / max(len(gold), 1)
         self.weights[:, 8] = 1
-        self.sizes = reference.sizes[:5] if reference else (np.nan,) * 5
         # A measure that needs passing runs, failing runs or a reference is unknown without them.
         passes, fails = profile.runs
         known = [passes, passes * fails, passes, passes * fails, passes * fails, passes]
-        known = [*known, passes * fails] * len(_TEXTS) + [1] * len(_HABITS) + [len(gold)] + [1] * 5
+        known = [*known, passes * fails] * len(_TEXTS) + [1] * len(_HABITS) + [len(gold)]
         self.unknown = np.flatnonzero(np.equal(known, 0))
 
 
@@ -178,6 +176,6 @@ class Relative:
         ]
         rows = np.empty((steps, len(NAMES)), np.float32)
         rows[:, :14] = np.array(measures).T.reshape(steps, 14)
-        rows[:, 14:17], rows[:, 17], rows[:, 18:] = block.habits, gold[0], stick.sizes
+        rows[:, 14:17], rows[:, 17] = block.habits, gold[0]
         rows[:, stick.unknown] = np.nan
         return rows

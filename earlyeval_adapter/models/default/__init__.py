@@ -58,9 +58,9 @@ class Default:
     def fit(cls, training: Training) -> Self:
         base: Default | None = training.base
         results = _results(training)
-        history = History(results)
-        prior = history.prior()
         references = {**(base.references if base else {}), **training.references}
+        history = History(results, {task: gold.sizes for task, gold in references.items()})
+        prior = history.prior()
         head, profiles, trust = fit_head(training.examples, history, references)
         if base and base.head:
             # Its runs are not at hand to train on again, so its head stays.

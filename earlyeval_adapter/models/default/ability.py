@@ -1,8 +1,8 @@
 """What a sweep's own outcomes say of its agent, updated as each arrives.
 
-History describes other agents, so the belief keeps room for three ways in which this one may differ.
-It may lose runs whatever the task, to crashes or a broken tool. It may solve tasks that were beyond
-the others. And it may change in the middle of the sweep.
+History describes other agents, so the belief keeps room for three ways in which this one may
+differ. It may lose runs whatever the task, to crashes or a broken tool. It may solve tasks that
+were beyond the others. And it may change in the middle of the sweep.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _CHANGES = 0.001
 # A state is a reliability (the rows) and an ability, without or with a breakthrough (the columns).
 _SKILLS = np.outer([1 - _BREAKTHROUGH, _BREAKTHROUGH], bell(ABILITY, 3.5)).ravel()
 _START = np.outer(_RELIABLE, _SKILLS)
-_CHANGED = _CHANGES * np.outer((_RELIABLE + [0, 0, 0, 1]) / 2, _SKILLS)
+_CHANGED = _CHANGES * np.outer((_RELIABLE + np.array([0, 0, 0, 1])) / 2, _SKILLS)
 
 
 class Ability:

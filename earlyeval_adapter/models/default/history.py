@@ -8,7 +8,7 @@ The fit of an agent to a task is shared by all its attempts, which is why they a
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -75,7 +75,8 @@ class Prior:
 class History:
     """The model fitted to a table of results, by expectation-maximisation."""
 
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: Results, sizes: Mapping[str, Sequence[int]]) -> None:
+        """`sizes` are those of the tasks' gold patches, where known."""
         self._agents = {agent: row for row, agent in enumerate(results)}
         tasks = sorted({task for row in results.values() for task in row})
         self._tasks = {task: row for row, task in enumerate(tasks)}
@@ -99,6 +100,9 @@ class History:
             fits = (self._logs @ posterior.T)[self._kinds, :, np.arange(len(posterior))].sum(1)
             self._abilities = (fits + np.log(bell(ABILITY, 4))).argmax(1)
             self._total = self._evidence(ease)
+        if rows := [self._tasks[task] for task in sizes if task in self._tasks]:
+            known = np.log1p([sizes[tasks[row]] for row in rows])
+            self._total[rows] += _tilt(self._total[rows], ease, known)
 
     def prior(self, without: str | None = None) -> Prior:
         """For a new agent, or for one of these as if its own results were unknown."""
@@ -118,6 +122,20 @@ class History:
     def _from_agent(self, agent: int) -> Floats:
         logs: Floats = self._logs[self._kinds[agent], self._abilities[agent]]
         return logs
+
+
+def _tilt(total: Floats, ease: Floats, traits: Floats) -> Floats:
+    """Shift each task's prior on ease by a ridge regression on its traits: big patches are hard."""
+    traits = (traits - traits.mean(0)) / traits.std(0).clip(1e-6)
+    cells, logs = np.tile(_EASE, len(_SLOPE)), np.log(np.tile(ease, len(_SLOPE)))
+    effects, ridge = np.zeros(traits.shape[1]), 400 * np.eye(traits.shape[1])
+    for _ in range(3 * _ROUNDS):
+        tilt: Floats = np.outer(traits @ effects, cells)
+        before, after = _normalised(logs + tilt), _normalised(total + tilt)
+        spread = before @ cells**2 - (before @ cells) ** 2
+        gradient = traits.T @ ((after - before) @ cells) - ridge @ effects
+        effects += np.linalg.solve((traits.T * spread) @ traits + ridge, gradient)
+    return tilt
 
 
 def _normalised(logs: Floats) -> Floats:
