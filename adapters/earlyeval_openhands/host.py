@@ -51,9 +51,8 @@ class Slot:
         """The stamp for its row. An instance that failed to start counts in the score too."""
         if self.close:
             self.close()
-        if (watch := self.watch) is None:
-            watch = self.start()
-            watch.end()
+        watch = self.watch or self.start()
+        watch.end()
         return self.stamp(watch)
 
     def stamp(self, watch: Watch) -> dict[str, Any]:

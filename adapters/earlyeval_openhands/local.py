@@ -50,6 +50,10 @@ class LocalWatcher(Watcher):
         # Not `interrupt()`, which can hang concurrent `arun()` loops on SDK 1.34.
         self._conversation.pause()
 
+    def _show_finished(self) -> None:
+        with self._conversation.state as state:
+            state.execution_status = type(state.execution_status).FINISHED
+
     async def _arun(self, arun: Callable[[], Awaitable[None]]) -> None:
         if not self.active:
             await arun()

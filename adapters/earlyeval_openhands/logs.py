@@ -22,7 +22,7 @@ STAMP = "earlyeval"
 NOTE = "earlyeval.json"
 
 
-def attempt_file(folder: Path, attempt: int | str) -> Path:
+def attempt_file(folder: Path, attempt: int) -> Path:
     return folder / f"output.critic_attempt_{attempt}.jsonl"
 
 
@@ -105,7 +105,7 @@ def _flat(history: Iterable[Any]) -> Iterator[Event]:
 
 
 def _read_conversation(folder: Path) -> Iterator[Run]:
-    state, note = _optional(folder / "base_state.json"), _optional(folder / NOTE)
+    state, note = read_optional(folder / "base_state.json"), read_optional(folder / NOTE)
     metrics = ((state.get("stats") or {}).get("usage_to_metrics") or {}).values()
     files = sorted(folder.glob("events/event-*.json"), key=lambda f: int(f.name.split("-")[1]))
     reader = SdkSteps(metrics_usage(*metrics))
@@ -121,7 +121,7 @@ def _read_conversation(folder: Path) -> Iterator[Run]:
     ).stamped(note)
 
 
-def _optional(path: Path) -> Any:
+def read_optional(path: Path) -> Any:
     return read_json(path) if path.exists() else {}
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.runs.files import replacing
 from earlyeval_adapter.runs.swebench import read_report
-from earlyeval_openhands.logs import OUTPUT, STAMP, attempt_file
+from earlyeval_openhands.logs import OUTPUT, STAMP, attempt_file, read_optional
 
 SET_ASIDE = "earlyeval-reopened"
 
@@ -39,16 +39,17 @@ def first_stamps(folder: Path) -> dict[str, dict[str, Any]]:
 def rows(folder: Path, runs: Iterable[str]) -> dict[str, str]:
     """The row that will stand in `output.jsonl`, for each run that has no retry to come."""
     wanted = set(runs)
-    attempts = sorted(folder.glob(attempt_file(folder, "*").name), key=_number)
+    # V0's scripts name no limit, and write to `output.jsonl` only what is final.
+    limit = read_optional(folder / "metadata.json").get("n_critic_runs", 0)
     best: dict[str, Any] = {}
     final = set()
-    for path in attempts or [folder / OUTPUT]:
+    for attempt in range(1, limit + 1) if limit else [0]:
+        path = attempt_file(folder, attempt) if limit else folder / OUTPUT
         for name, row in read_rows(path, wanted):
             # The host keeps the latest row that is no error, and submits nothing without one.
-            if not (attempts and row.get("error") and row.get("history") == []):
+            if not (limit and row.get("error")):
                 best[name] = row
-            limit = (row.get("metadata") or {}).get("n_critic_runs", 1)
-            if _stamp(row).get("final", not attempts or _number(path) >= limit):
+            if attempt == limit or _stamp(row).get("final"):
                 final.add(name)
     nothing = {"test_result": {"git_patch": ""}, "history": []}
     return {name: json.dumps(best.get(name) or {"instance_id": name, **nothing}) for name in final}
@@ -95,10 +96,6 @@ def _lines(path: Path) -> Iterator[tuple[str, bytes]]:
             for line in file:
                 found = _INSTANCE.search(line)
                 yield json.loads(found[1]) if found else "", line
-
-
-def _number(path: Path) -> int:
-    return int(re.findall(r"\d+", path.name)[0])
 
 
 def _stamp(row: Any) -> dict[str, Any]:

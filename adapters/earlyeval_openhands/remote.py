@@ -15,8 +15,9 @@ CONFIRM_SECONDS = 10.0
 
 
 class RemoteWatcher(Watcher):
-    NEEDS = ("interrupt", "_ws_client", "_terminal_status_queue")
+    NEEDS = ("interrupt", "_ws_client", "_poll_status_once", "_terminal_status_queue")
     _read = 0
+    _waiting = False
 
     def _listen(self) -> None:
         # The SDK takes callbacks only in its constructor.
@@ -41,12 +42,29 @@ class RemoteWatcher(Watcher):
     def _halt(self) -> None:
         # Not `pause()`, which lets the next request and its tool go ahead.
         self._conversation.interrupt()
-        # Only the socket tells `run()` of a pause. If that is down, it would wait for an hour.
-        timer = Timer(CONFIRM_SECONDS, self._conversation._terminal_status_queue.put, ["paused"])
+        timer = Timer(CONFIRM_SECONDS, self._confirm)
         timer.daemon = True
         timer.start()
 
+    def _confirm(self) -> None:
+        """Only the socket tells `run()` of a pause. If that is down, it would wait for an hour."""
+        conversation = self._conversation
+        with self._start().guard("stop"):
+            if self._waiting and conversation._poll_status_once() == "paused":
+                conversation._terminal_status_queue.put("paused")
+
+    def _show_finished(self) -> None:
+        from openhands.sdk.event import ConversationStateUpdateEvent
+
+        update = ConversationStateUpdateEvent(key="execution_status", value="finished")
+        self._conversation.state.update_state_from_event(update)
+
+    def _may_run(self) -> bool:
+        self._waiting = super()._may_run()
+        return self._waiting
+
     def _returned(self, blocking: bool = True, *args: Any, **kwargs: Any) -> None:
+        self._waiting = False
         if not blocking:
             return
         watch = self._start()

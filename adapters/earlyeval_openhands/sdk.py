@@ -13,12 +13,14 @@ from earlyeval_openhands.local import LocalWatcher
 from earlyeval_openhands.remote import RemoteWatcher
 
 if TYPE_CHECKING:
+    from openhands.sdk import BaseConversation
+
     from earlyeval_adapter import Monitor
     from earlyeval_openhands.watcher import Watcher
 
 
 def watch(
-    conversation: Any,
+    conversation: BaseConversation,
     monitor: Monitor | None = None,
     *,
     task: str | None = None,

@@ -14,6 +14,9 @@ from earlyeval_openhands.host import Slot, around, within
 if TYPE_CHECKING:
     from earlyeval_adapter import Decision, Step, Watch
 
+#: A script that calls `run()` this often after a stop is waiting for the status to be finished.
+_PATIENCE = 10
+
 
 class Watcher:
     """Made by `watch`. The run's record starts at the conversation's first `run()`."""
@@ -24,6 +27,7 @@ class Watcher:
         self._steps = SdkSteps()
         self._lock = RLock()
         self._iterations_left = 0
+        self._refusals = 0
         self._faulted = False
         #: False once another watcher has taken over.
         self.active = True
@@ -57,6 +61,9 @@ class Watcher:
         raise NotImplementedError
 
     def _halt(self) -> None:
+        raise NotImplementedError
+
+    def _show_finished(self) -> None:
         raise NotImplementedError
 
     def _history(self) -> list[Any]:
@@ -103,7 +110,13 @@ class Watcher:
     def _may_run(self) -> bool:
         """The SDK takes another `run()` to mean resume. A stop has to outlast that."""
         self._iterations_left = self._conversation.max_iteration_per_run
-        return not self._start().stopped
+        if not (watch := self._start()).stopped:
+            return True
+        self._refusals += 1
+        if self._refusals == _PATIENCE:
+            with watch.guard("status"):
+                self._show_finished()
+        return False
 
     def _run(self, run: Callable[..., None], *args: Any, **kwargs: Any) -> None:
         if not self.active:

@@ -99,8 +99,8 @@ class Bench:
         return [*map(str, words), "--run-id", "test"]
 
     def output(self, out="out"):
-        (path,) = (self.folder / out).rglob("output.jsonl")
-        return path
+        (path,) = (self.folder / out).rglob("metadata.json")
+        return path.with_name("output.jsonl")
 
     def grade_and_label(self):
         self.call(*self.grader(self.output()))

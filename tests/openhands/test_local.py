@@ -106,6 +106,15 @@ def test_invalid_calls_are_steps(awaited, converse, llm, monitor):
     assert (watcher.decision.step, len(llm.requests), ran(conversation.folder)) == (3, 3, [1, 2])
 
 
+def test_a_script_that_runs_until_finished_gets_out(converse, llm, monitor):
+    conversation = converse()
+    watcher = watch(conversation, monitor, task="hard-0")
+    for _ in range(20):
+        conversation.run()
+    assert (conversation.state.execution_status, watcher.decision.stop) == ("finished", True)
+    assert ran(conversation.folder) == [1, 2, 3]
+
+
 def test_a_stop_on_a_plain_message_outlasts_the_users_reply(converse, llm, monitor):
     llm.script = script({3: lambda: reply("What now?")})
     conversation = converse()

@@ -8,7 +8,7 @@ from earlyeval_openhands.output import reopen, rows
 def row(name, patch, *, final=None, error=None):
     result = {"git_patch": patch} | ({} if final is None else {"earlyeval": {"final": final}})
     history = [] if error else [{"kind": "MessageEvent"}]
-    values = {"test_result": result, "metadata": {"n_critic_runs": 2}, "history": history}
+    values = {"test_result": result, "history": history}
     return json.dumps({"instance_id": name, **values, "error": error}) + "\n"
 
 
@@ -19,6 +19,7 @@ def patches(folder, *names):
 
 def test_a_row_is_ready_once_no_retry_can_replace_it(tmp_path):
     names = ("passed", "retried", "crashed", "broken")
+    (tmp_path / "metadata.json").write_text('{"n_critic_runs": 2}')
     first = row("passed", "a", final=True) + row("retried", "b", final=False)
     first += row("crashed", "c", final=False) + row("broken", "d", error="timed out")
     (tmp_path / "output.critic_attempt_1.jsonl").write_text(first)
@@ -33,6 +34,12 @@ def test_a_row_is_ready_once_no_retry_can_replace_it(tmp_path):
         "crashed": "c",
         "broken": "",
     }
+
+
+def test_v0s_rows_are_ready_only_in_the_last_file(tmp_path):
+    (tmp_path / "output.critic_attempt_1.jsonl").write_text(row("a", "1") + row("b", "2"))
+    (tmp_path / "output.jsonl").write_text(row("a", "3"))
+    assert patches(tmp_path, "a", "b") == {"a": "3"}
 
 
 def test_reopen_moves_rows_and_marks_and_deletes_nothing(tmp_path):

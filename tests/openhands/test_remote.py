@@ -86,6 +86,17 @@ def test_one_aborted_request_at_most_and_no_tool(hook, launch, converse, llm):
     assert [(r.stopped, r.flag.step) for r in records(monitor)] == [(True, 3)] * TRIALS
 
 
+def test_a_script_that_runs_until_finished_gets_out(converse, llm, monitor):
+    conversation = converse()
+    watcher = watch(conversation, monitor, task="hard-0")
+    conversation.run(timeout=120)
+    time.sleep(2 * LATENCY)  # for the last word from the socket
+    for _ in range(20):
+        conversation.run()
+    assert (conversation.state.execution_status, watcher.decision.stop) == ("finished", True)
+    assert ran(conversation.folder) == [1, 2, 3]
+
+
 def test_a_stop_on_a_plain_message_outlasts_the_users_reply(converse, llm, monitor):
     llm.script, llm.latency = script({3: lambda: reply("What now?")}), 0
     conversation = converse()
