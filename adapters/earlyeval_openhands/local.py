@@ -26,7 +26,7 @@ class LocalWatcher(Watcher):
         around(self._conversation, "_on_event", self._callback)
         around(self._conversation, "_base_callback", self._callback)
         around(self._conversation, "arun", self._arun)
-        _tell_of_steps(type(self._conversation.agent))
+        _tell_of_steps(self._conversation.agent.__class__)
 
     def _callback(self, others: Callable[[Any], None], event: Any) -> None:
         others(event)
