@@ -92,17 +92,19 @@ def replay(
     ]
     summary = evolve(summary, warnings=left_out + summary.warnings)
 
-    if as_json:
-        _shared.print_json(to_json(summary))
-    else:
-        _print(summary)
-    for warning in summary.warnings:
-        click.echo(f"earlyeval: {_shared.plain(warning)}", err=True)
-    if html:
-        from earlyeval_adapter.replay.page import replay_page
-        from earlyeval_adapter.report.page import write_page
+    try:
+        if as_json:
+            _shared.print_json(to_json(summary))
+        else:
+            _print(summary)
+    finally:  # `| head` closes stdout, and must not cost the page or the warnings
+        if html:
+            from earlyeval_adapter.replay.page import replay_page
+            from earlyeval_adapter.report.page import write_page
 
-        write_page(html, replay_page(summary))
+            write_page(html, replay_page(summary))
+        for warning in summary.warnings:
+            click.echo(f"earlyeval: {_shared.plain(warning)}", err=True)
 
 
 def _model_wins(how: dict[str, Any]) -> bool:

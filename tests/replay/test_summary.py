@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -188,6 +190,13 @@ def test_options_come_from_the_environment(logs, model):
 def test_the_page_never_replaces_an_input(logs, model):
     for path in (logs, model):
         assert "overwritten" in replay(logs, "--model", model, "--html", path, code=2).stderr
+
+
+def test_the_page_is_written_though_stdout_closes(logs, model, tmp_path):
+    command = [sys.executable, "-m", "earlyeval_adapter", "replay", logs, "--model", model]
+    with subprocess.Popen([*command, "--html", tmp_path / "p"], stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert "Savings against errors" in Page(tmp_path / "p").text
 
 
 def test_the_page_charts_every_flagged_run(logs, model, tmp_path):
