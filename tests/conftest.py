@@ -20,3 +20,14 @@ def corpus():
     if not os.environ.get("EARLYEVAL_CORPUS"):
         pytest.skip("EARLYEVAL_CORPUS is not set")
     return Path(os.environ["EARLYEVAL_CORPUS"])
+
+
+@pytest.fixture(scope="session")
+def synthetic_model(tmp_path_factory):
+    """The default recipe, trained on `tests.synthetic`, saved and loaded again."""
+    from earlyeval_adapter.models.file import load_model, save_model
+    from tests import synthetic
+
+    path = tmp_path_factory.mktemp("model") / "synthetic.model"
+    save_model(synthetic.train(synthetic.history()), path)
+    return load_model(path)
