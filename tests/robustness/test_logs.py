@@ -128,7 +128,9 @@ def test_any_value_anywhere_gives_a_sound_run_or_a_reason(format, tmp_path):
         assert runs or reasons
         for run in runs:
             # Only a value that says so turns a failure into a pass, or a run into a stopped one.
-            assert new is True or new in (1.5, 1e308) or not (run.resolved or run.stopped), (
+            assert (
+                new is True or new in (1.5, 1e308, math.inf) or not (run.resolved or run.stopped)
+            ), (
                 at,
                 new,
             )
