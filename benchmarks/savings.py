@@ -1,0 +1,160 @@
+"""Savings and errors of both recipes, each sweep held out: python -m benchmarks.savings CORPUS"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import mean
+
+import click
+from attrs import evolve
+from joblib import Memory
+
+from benchmarks import checks
+from benchmarks.corpus import (
+    CASES,
+    ORDERS,
+    SEEDS,
+    Case,
+    corpus_argument,
+    drift,
+    paper_folds,
+    pass_rate,
+    pooled,
+    replays,
+)
+from earlyeval_adapter import load_policy
+from earlyeval_adapter.parallel import parallel_map
+from earlyeval_adapter.replay.folds import Fold, leave_out
+from earlyeval_adapter.replay.frontier import Point, best, frontier, play, step_cap
+from earlyeval_adapter.replay.insight import history_only, within_task_auc
+from earlyeval_adapter.replay.simulate import Conditions, start_order
+
+PAPER_RULES = (["min_step=3"], ["min_step=3", "heads=failure"])
+
+Row = tuple[str, list[str]]
+HEADERS = {
+    "Frontier": ["Wrong per 100", "Step cap", "Paper", "History alone", "Default", "Times paper"],
+    "Shipped policies": ["Policy", "Order", "Saved, wrong", "Largest drift"],
+    "Sweeps under dual": ["Sweep", "Runs", "Passed", "Paper", "Default", "Drift"],
+    "Other settings under dual": ["New scaffold", "Job of 89", "Job of 20"],
+    "Checks": ["Broken", "Broken from 50", "Strong loses", "Gain shown", "Flips felt"],
+    "AUC within sweep and task": ["Step", "Pairs", "Paper", "Default"],
+}
+
+
+def frontier_row(case: Case, folds: Sequence[Fold], paper: Sequence[Fold]) -> Row:
+    def saved(judged: Sequence[Fold]) -> float:
+        light = [evolve(fold, traces=[]) for fold in judged]
+        return mean(parallel_map(_saved_with_seed, SEEDS, case, light, jobs=-1))
+
+    # The paper's rule learns nothing from a sweep, so the order of runs does not matter to it.
+    rules = (load_policy("paper", settings) for settings in PAPER_RULES)
+    theirs = max(best(frontier(paper, r, Conditions(), [case.level]), case.level) for r in rules)
+    ours = saved(folds)
+    cells = [best(step_cap(folds), case.level), theirs, saved(history_only(folds)), ours]
+    return "Frontier", [f"{case.level:g}", *(f"{c:.1f}" for c in cells), f"{ours / theirs:.1f}"]
+
+
+def _saved_with_seed(seed: int, case: Case, folds: Sequence[Fold]) -> float:
+    conditions = Conditions(labels=case.labels, seed=seed)
+    return best(frontier(folds, load_policy("dual"), conditions, [case.level]), case.level)
+
+
+def policy_rows(case: Case, folds: Sequence[Fold], paper: Sequence[Fold]) -> Iterator[Row]:
+    for policy in ("dual", "failure-only"):
+        for order in ORDERS:
+            seeds = replays(folds, policy, case.labels, order)
+            drifts = [
+                mean(map(drift, s)) for s in zip(*seeds, strict=True) if len(s[0]) >= checks.LARGE
+            ]
+            worst = f"{max(drifts, key=abs):+.1f}"
+            yield "Shipped policies", [policy, order, _pair(pooled(seeds)), worst]
+    for ours, theirs in zip(folds, paper, strict=True):
+        seeds, baseline = (replays([fold], "dual", case.labels) for fold in (ours, theirs))
+        cells = [_pair(pooled(baseline)), _pair(pooled(seeds))]
+        moved = f"{mean(drift(runs) for [runs] in seeds):+.1f}"
+        size = [str(len(ours.entries)), f"{pass_rate(ours):.0f}"]
+        yield "Sweeps under dual", [ours.name, *size, *cells, moved]
+
+
+def settings_row(corpus: Path, case: Case, folds: Sequence[Fold]) -> Row:
+    scaffolds = defaultdict(list)
+    for (
+        fold
+    ) in folds:  # a sweep is named scaffold_model, or after its model if there is one scaffold
+        scaffolds[fold.name.rpartition("_")[0].partition("_")[0]].append(fold.name)
+    unseen = "-"
+    if len(scaffolds) > 1:
+        groups = list(scaffolds.values())
+        apart = leave_out(case.sweeps(corpus), case.trainer(corpus), groups=groups, jobs=-1)
+        points = (pooled(replays(apart, "dual", case.labels, order)) for order in ORDERS)
+        unseen = _pair(max(points))
+
+    def job(size: int) -> str:
+        seeds = []
+        for conditions in (Conditions(labels=case.labels, seed=seed) for seed in SEEDS):
+            jobs = [
+                evolve(f, entries=[f.entries[i] for i in start_order(f.entries, conditions)[:size]])
+                for f in folds
+                if len(f.entries) >= size
+            ]
+            seeds.append(play(jobs, load_policy("dual"), conditions))
+        return _pair(pooled(seeds))
+
+    return "Other settings under dual", [unseen, job(89), job(20)]
+
+
+def checks_row(corpus: Path, case: Case, folds: Sequence[Fold]) -> Row:
+    strongest = sorted(checks.large(folds), key=pass_rate)[-3:]
+    shown = [gain for fold in checks.large(folds) if (gain := checks.gain_shown(fold)) is not None]
+    return "Checks", [
+        f"{max(checks.broken(fold, mode) for fold in strongest for mode in checks.MODES):.1f}",
+        f"{max(checks.broken(fold, 'live', start=50) for fold in strongest):.1f}",
+        f"{checks.lost_by_the_strong(case.sweeps(corpus), case.trainer(corpus)):.1f}",
+        f"{min(shown):.0f}%",
+        str(sum(checks.decisions_changed(fold, case.labels) for fold in folds)),
+    ]
+
+
+def auc_rows(folds: Sequence[Fold], paper: Sequence[Fold]) -> Iterator[Row]:
+    for step in (10, 20, 30):
+        theirs, ours = within_task_auc(paper, step), within_task_auc(folds, step)
+        if ours.pairs:
+            cells = [str(step), str(ours.pairs), f"{theirs.value:.2f}", f"{ours.value:.2f}"]
+            yield "AUC within sweep and task", cells
+
+
+def _pair(point: Point) -> str:
+    return f"{point.steps_saved:.1f}%, {point.wrong_per_100:.2f}"
+
+
+@click.command(help=__doc__)
+@corpus_argument
+@click.option("--only", multiple=True, type=click.Choice([case.name for case in CASES]))
+@click.option("--cache", type=click.Path(), help="Keep the paper's folds, the slow part, here.")
+def main(corpus: Path, only: tuple[str, ...], cache: str | None) -> None:
+    tables = defaultdict(list)
+    for case in (case for case in CASES if case.name in only or not only):
+        folds = leave_out(case.sweeps(corpus), case.trainer(corpus), jobs=-1)
+        # The paper's recipe reads no table of outcomes, so cases that differ in that share folds.
+        bare = Case(case.folder, case.folder, references=case.references)
+        paper = Memory(cache, verbose=0).cache(paper_folds)(corpus, bare)
+        for title, cells in (
+            frontier_row(case, folds, paper),
+            *policy_rows(case, folds, paper),
+            settings_row(corpus, case, folds),
+            checks_row(corpus, case, folds),
+            *auc_rows(folds, paper),
+        ):
+            tables[title].append([case.name, *cells])
+    for title, rows in tables.items():
+        headers = ["Corpus", *HEADERS[title]]
+        click.echo(f"\n{title}\n")
+        for row in (headers, ["---"] * len(headers), *rows):
+            click.echo(f"| {' | '.join(row)} |")
+
+
+if __name__ == "__main__":
+    main()
