@@ -1,5 +1,6 @@
 """A made-up benchmark, in which tasks differ in ease and passing runs type telltale words."""
 
+import json
 import math
 import random
 
@@ -7,6 +8,7 @@ from earlyeval_adapter import Call, Run, Step
 from earlyeval_adapter.models.base import Training
 from earlyeval_adapter.models.train import Trainer, trace
 from earlyeval_adapter.replay.folds import with_model
+from earlyeval_adapter.runs.common import to_json
 from earlyeval_adapter.runs.read import SavedSweep
 
 TASKS = {f"task-{number:02}": (number - 29.5) / 4 for number in range(60)}
@@ -35,6 +37,11 @@ def make_sweep(name, ability, attempts=2):
         for task, ease in TASKS.items()
         for attempt in range(attempts)
     ]
+
+
+def write(path, *sweeps):
+    path.write_text("".join(json.dumps(to_json(run)) + "\n" for runs in sweeps for run in runs))
+    return path
 
 
 def saved(runs):

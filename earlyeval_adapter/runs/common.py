@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,15 +34,16 @@ def _looks_like_ours(start: bytes) -> bool:
 
 
 def read(path: Path) -> Iterator[Run | Skipped]:
-    return read_lines(path, run_from_json)
+    numbers = count(1)
+    return read_lines(path, lambda row: _run(row, f"{path.stem}-{next(numbers)}"))
 
 
-def run_from_json(row: Any) -> Run:
+def _run(row: Any, unnamed: str) -> Run:
     if not isinstance(row, dict) or "format" not in row:
         raise ValueError("not a run in any known format")
     if row["format"] != FORMAT:
         raise ValueError(f"format {row['format']!r}, but this release reads format {FORMAT}")
-    run = _structure({"run": row["task"], **_present(row)}, Run)
+    run = _structure({"run": unnamed, "task": row["task"], **_present(row)}, Run)
     return evolve(run, resolved=None) if run.stopped else run
 
 

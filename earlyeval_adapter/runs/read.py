@@ -39,16 +39,19 @@ def read_sweeps(
 
     runs: dict[tuple[Path, str], dict[tuple[str, str, str], tuple[Run, T]]] = defaultdict(dict)
     skipped: dict[Path, list[Skipped]] = defaultdict(list)
+    homes: dict[str, Path] = {}
     for source, items in zip(sources, results, strict=True):
         for item in items:
             if isinstance(item, Skipped):
                 skipped[source.sweep].append(item)
                 continue
             run = item[0]
-            sweep, key = runs[source.sweep, run.sweep], (run.agent, run.task, run.run)
+            # A sweep that its runs name is one sweep, however many files they are spread over.
+            home = homes.setdefault(run.sweep, source.sweep) if run.sweep else source.sweep
+            sweep, key = runs[home, run.sweep], (run.agent, run.task, run.run)
             if key in sweep:
                 why = f"run {run.run} appears twice; the later one is used"
-                skipped[source.sweep].append(Skipped(str(source.path), why))
+                skipped[home].append(Skipped(str(source.path), why))
             sweep[key] = item
     if not runs:
         first = next((s for listed in skipped.values() for s in listed), None)

@@ -15,7 +15,6 @@ from earlyeval_adapter.policy.state import SweepState
 from earlyeval_adapter.replay.frontier import play
 from earlyeval_adapter.replay.insight import within_task_auc
 from earlyeval_adapter.replay.simulate import Conditions
-from earlyeval_adapter.runs.common import to_json
 from tests import synthetic
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40)
@@ -25,11 +24,6 @@ def earlyeval(*words):
     result = CliRunner().invoke(main, [*map(str, words), "--json"])
     assert result.exit_code == 0, result.output
     return json.loads(result.stdout)
-
-
-def write(path, *sweeps):
-    path.write_text("".join(json.dumps(to_json(run)) + "\n" for runs in sweeps for run in runs))
-    return path
 
 
 def readings(model, run, sizes=(99,)):
@@ -112,14 +106,14 @@ def test_a_table_of_results_alone_makes_a_model_that_saves_steps(tmp_path):
     rows = [f"{r.sweep},{r.task},{int(r.resolved)}" for runs in synthetic.history() for r in runs]
     (tmp_path / "results.csv").write_text("\n".join(["agent,task,resolved", *rows]))
     earlyeval("train", "--outcomes", tmp_path / "results.csv", "-o", tmp_path / "m")
-    runs = write(tmp_path / "new.jsonl", synthetic.make_sweep("new", 0))
+    runs = synthetic.write(tmp_path / "new.jsonl", synthetic.make_sweep("new", 0))
     summary = earlyeval("replay", runs, "--model", tmp_path / "m", "--policy", "dual")["summary"]
     assert summary["steps_saved"] > 10
     assert summary["wrong_per_100"] < 2
 
 
 def test_from_adds_to_a_bundled_models_history_and_loses_none_of_it(tmp_path):
-    runs = write(tmp_path / "own.jsonl", synthetic.make_sweep("own", 0))
+    runs = synthetic.write(tmp_path / "own.jsonl", synthetic.make_sweep("own", 0))
     earlyeval("train", runs, "--from", "toolathlon", "-o", tmp_path / "m")
     earlyeval("train", runs, "--from", tmp_path / "m", "-o", tmp_path / "m")
     base, model = load_model("toolathlon"), load_model(tmp_path / "m")
