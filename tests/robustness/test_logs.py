@@ -11,7 +11,7 @@ from functools import reduce
 import pytest
 
 from earlyeval_adapter.errors import InputError
-from earlyeval_adapter.runs.common import run_from_json, to_json
+from earlyeval_adapter.runs import common
 from earlyeval_adapter.runs.files import MAX_BYTES
 from earlyeval_adapter.runs.read import read_sweeps
 from tests.robustness.samples import TASK, encode, samples, write
@@ -134,8 +134,9 @@ def test_any_value_anywhere_gives_a_sound_run_or_a_reason(format, tmp_path):
                 at,
                 new,
             )
-            row = json.loads(json.dumps(to_json(run)))
-            assert json.loads(json.dumps(to_json(run_from_json(row)))) == row, (at, new)
+            row = json.loads(json.dumps(common.to_json(run)))
+            [again] = common.read(write(tmp_path, {"again.jsonl": row}) / "again.jsonl")
+            assert json.loads(json.dumps(common.to_json(again))) == row, (at, new)
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
