@@ -78,8 +78,9 @@ def test_the_stages_of_a_task_are_one_run_and_a_stop_ends_them_all(rig):
     for task in ("hard", "unknown"):
         rig.split(task)
 
-    rig.run(*rig.harbor("-a", f"{AGENTS}:Live", *MOUNTED, *rig.plugin()))
+    rig.run(*rig.harbor("-a", f"{AGENTS}:Live", *UNMOUNTED, *rig.plugin()))
 
+    assert [len(result["step_results"]) for result in rig.results().values()] == [2, 2]
     saved = rig.saved()
     assert sorted((r.task, r.usage.steps, len(saved[r.run].steps)) for r in rig.records()) == [
         ("hard", STOPPED, STOPPED),
