@@ -7,13 +7,13 @@ scaffold. A profile holds those words, as hashes, with how many passing and fail
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from attrs import frozen
 from numpy.typing import NDArray
 
 from earlyeval_adapter.features.parse import parse
-from earlyeval_adapter.features.reference import Reference
 from earlyeval_adapter.features.terms import word_hashes
 from earlyeval_adapter.runs.schema import Step
 
@@ -21,25 +21,20 @@ Hashes = NDArray[np.uint32]
 
 #: A word's lowest bit says which of these it came from.
 _TEXTS = ("typed", "seen")
-#: Each measure with the way that it may push the chance of passing.
-_MEASURES = {
-    "passing_words": 1,
-    "passing_minus_failing_words": 1,
-    "winning_words": 1,
-    "winning_minus_losing_words": 1,
-    "word_odds": 1,
-    "focus": 1,
-    "word_lean": 1,
-}
-_HABITS = {"steps": 0, "errors_per_step": -1, "same_output_per_step": -1}
-DIRECTIONS = {
-    **{f"{text}_{name}": sign for text in _TEXTS for name, sign in _MEASURES.items()},
-    **_HABITS,
-    "gold_names_typed": 1,
-}
-NAMES = tuple(DIRECTIONS)
+_MEASURES = (
+    "passing_words",
+    "passing_minus_failing_words",
+    "winning_words",
+    "winning_minus_losing_words",
+    "word_odds",
+    "focus",
+    "word_lean",
+)
+#: More of any of these speaks for a pass.
+NAMES = (*(f"{text}_{measure}" for text in _TEXTS for measure in _MEASURES), "fresh_output")
 #: How many distinct words and outputs a run remembers.
 _MEMORY = 50_000
+_SUMS = 8
 
 
 @frozen
@@ -49,20 +44,20 @@ class Block:
     #: The words that the run had not had before, and the row of the step that brought each.
     words: Hashes
     rows: NDArray[np.int32]
-    #: A row a step, in the order of `_HABITS`.
-    habits: NDArray[np.float32]
+    #: After each step, the share of steps whose output was not one seen before.
+    fresh: NDArray[np.float32]
 
 
 class Encoder:
     def __init__(self) -> None:
         self._words: tuple[set[int], set[int]] = (set(), set())
         self._outputs: set[int] = set()
-        self._steps = self._errors = self._repeats = 0
+        self._steps = self._repeats = 0
 
     def __call__(self, steps: Sequence[Step]) -> Block:
         words: list[int] = []
         rows: list[int] = []
-        habits = []
+        fresh = []
         for row, step in enumerate(map(parse, steps)):
             for bit, text in enumerate((step.action, step.feedback)):
                 known = self._words[bit]
@@ -76,16 +71,13 @@ class Encoder:
             if len(self._outputs) < _MEMORY:
                 self._outputs.add(output)
             self._steps += 1
-            self._errors += step.failed
-            habits.append((self._steps, self._errors / self._steps, self._repeats / self._steps))
+            fresh.append(1 - self._repeats / self._steps)
         return Block(
-            np.array(words, np.uint32),
-            np.array(rows, np.int32),
-            np.array(habits, np.float32).reshape(-1, len(_HABITS)),
+            np.array(words, np.uint32), np.array(rows, np.int32), np.array(fresh, np.float32)
         )
 
 
-@frozen
+@frozen(eq=False, slots=False)
 class Profile:
     """What other runs of one task typed and saw."""
 
@@ -97,85 +89,61 @@ class Profile:
     #: How many passing and failing runs stand behind those shares.
     runs: tuple[float, float]
 
+    @cached_property
     def weights(self) -> NDArray[np.float64]:
-        """What each word adds to the sums that `Relative` makes its measures from."""
+        """What each word adds to the sums of `Relative`. The last row is for any other word."""
         passing, failing, rarity = self.shares.T / 255
         passes, fails = self.runs
         overall = (passing * passes + failing * fails) / max(passes + fails, 1e-9)
-        odds = np.log(
-            (passing * passes + overall / 2 + 0.01)
-            * (fails + 0.5)
-            / ((failing * fails + overall / 2 + 0.01) * (passes + 0.5))
-        )
+        odds = np.log((passing * passes + overall / 2 + 0.01) / (passes + 0.5))
+        odds -= np.log((failing * fails + overall / 2 + 0.01) / (fails + 0.5))
         lean = passing - failing
-        weights = rarity[:, None] * np.column_stack(
-            [
-                passing**2,
-                failing**2,
-                lean.clip(0) * passing,
-                (-lean).clip(0) * failing,
-                odds * np.sqrt(overall),
-                passing,
-                failing,
-            ]
+        parts = np.array(
+            [passing**2, failing**2, lean.clip(0) * passing, (-lean).clip(0) * failing]
         )
-        # The first four are shares of a whole, so that tasks of any size compare.
+        parts *= rarity
+        # As shares of their whole, so that tasks of any size compare.
         for bit in range(len(_TEXTS)):
             own = self.words & 1 == bit
-            weights[own, :4] /= weights[own, :4].sum(0) + 1e-9
+            parts[:, own] /= parts[:, own].sum(1, keepdims=True) + 1e-9
+        known = [*parts, odds * np.sqrt(overall) * rarity, passing * rarity, failing * rarity]
+        weights = np.zeros((len(self.words) + 1, _SUMS))
+        weights[:-1, :-1], weights[:, -1] = np.transpose(known), 1
         return weights
 
 
 NO_PROFILE = Profile(np.zeros(0, np.uint32), np.zeros((0, 3), np.uint8), (0, 0))
 
 
-class Yardstick:
-    """A task's profile and reference, made ready to measure runs against."""
-
-    def __init__(self, profile: Profile, reference: Reference | None) -> None:
-        gold = np.array(reference.names if reference else (), np.uint32) & ~np.uint32(1)
-        self.words = np.union1d(profile.words, gold)
-        # The last two columns count gold names and all words. The last row is any other word.
-        self.weights = np.zeros((len(self.words) + 1, 9))
-        self.weights[self.words.searchsorted(profile.words), :7] = profile.weights()
-        self.weights[self.words.searchsorted(gold), 7] = 1 / max(len(gold), 1)
-        self.weights[:, 8] = 1
-        # A measure that needs passing runs, failing runs or a reference is unknown without them.
-        passes, fails = profile.runs
-        known = [passes, passes * fails, passes, passes * fails, passes * fails, passes]
-        known = [*known, passes * fails] * len(_TEXTS) + [1] * len(_HABITS) + [len(gold)]
-        self.unknown = np.flatnonzero(np.equal(known, 0))
-
-
 class Relative:
     """The state of one run. A step costs the same however many came before it."""
 
-    def __init__(self, yardstick: Yardstick) -> None:
-        self._yardstick = yardstick
-        self._sums = np.zeros((len(_TEXTS), 9))
+    def __init__(self, profile: Profile) -> None:
+        self._words, self._weights = profile.words, profile.weights
+        self._sums = np.zeros((1, len(_TEXTS), _SUMS))
+        # A measure is unknown without passing runs, and a contrast without failing ones too.
+        passing, both = (1 if known else np.nan for known in (profile.runs[0], all(profile.runs)))
+        self._known = np.array([passing, both, passing, both, both, passing, both])
 
     def rows(self, block: Block) -> NDArray[np.float32]:
         """A row for each of the next steps, in the order of `NAMES`."""
-        stick, steps = self._yardstick, len(block.habits)
-        left = stick.words.searchsorted(block.words)
-        left[stick.words.searchsorted(block.words, "right") == left] = -1
-        cells = (block.rows * 2 + (block.words & 1))[:, None] * 9 + np.arange(9)
-        added = np.bincount(cells.ravel(), stick.weights[left].ravel(), steps * 18)
-        sums = np.concatenate([self._sums[None], added.reshape(steps, 2, 9)]).cumsum(0)
-        self._sums = sums[-1]
-        covered, lost, winning, losing, odds, passing, failing, gold, words = sums[1:].T
+        steps = len(block.fresh)
+        found = self._words.searchsorted(block.words)
+        found[self._words.searchsorted(block.words, "right") == found] = -1
+        cells = (block.rows * len(_TEXTS) + (block.words & 1))[:, None] * _SUMS + np.arange(_SUMS)
+        added = np.bincount(cells.ravel(), self._weights[found].ravel(), steps * self._sums.size)
+        sums = np.concatenate([self._sums, added.reshape(steps, len(_TEXTS), _SUMS)]).cumsum(0)
+        self._sums = sums[-1:]
+        as_passing, as_failing, winning, losing, odds, passing, failing, words = sums[1:].T
         shared = passing + failing + 2
         measures = [
-            covered,
-            covered - lost,
+            as_passing,
+            as_passing - as_failing,
             winning,
             winning - losing,
             odds / shared,
             passing / (words + 20),
             (passing - failing) / shared,
         ]
-        rows = np.empty((steps, len(NAMES)), np.float32)
-        rows[:, :14] = np.array(measures).T.reshape(steps, 14)
-        rows[:, 14:17], rows[:, 17] = block.habits, gold[0]
-        rows[:, stick.unknown] = np.nan
-        return rows
+        rows = (np.array(measures).T * self._known).reshape(steps, len(NAMES) - 1)
+        return np.concatenate([rows, block.fresh[:, None]], axis=1, dtype=np.float32)

@@ -35,10 +35,10 @@ def _looks_like_ours(start: bytes) -> bool:
 
 def read(path: Path) -> Iterator[Run | Skipped]:
     numbers = count(1)
-    return read_lines(path, lambda row: _run(row, f"{path.stem}-{next(numbers)}"))
+    return read_lines(path, lambda row: run_from_json(row, f"{path.stem}-{next(numbers)}"))
 
 
-def _run(row: Any, unnamed: str) -> Run:
+def run_from_json(row: Any, unnamed: str = "") -> Run:
     if not isinstance(row, dict) or "format" not in row:
         raise ValueError("not a run in any known format")
     if row["format"] != FORMAT:

@@ -7,28 +7,21 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
-from attrs import astuple, evolve, field, frozen
+from attrs import evolve, frozen
 
 from earlyeval_adapter.errors import InputError
-from earlyeval_adapter.features.reference import Reference
-from earlyeval_adapter.features.relative import (
-    NAMES,
-    NO_PROFILE,
-    Block,
-    Encoder,
-    Profile,
-    Relative,
-    Yardstick,
-)
+from earlyeval_adapter.features.relative import NO_PROFILE, Block, Encoder, Profile, Relative
 from earlyeval_adapter.models.base import Example, Floats, Training
 from earlyeval_adapter.models.default.belief import Lengths, SweepBelief
-from earlyeval_adapter.models.default.head import fit_head
 from earlyeval_adapter.models.default.history import History, Prior, Results
-from earlyeval_adapter.models.trees import Trees
+from earlyeval_adapter.models.default.training import fit_head
 from earlyeval_adapter.runs.schema import task_key
+
+if TYPE_CHECKING:
+    from earlyeval_adapter.models.default.head import Head
 
 _FEWEST_OUTCOMES = 10
 #: Steps of a typical run, until some are seen.
@@ -39,16 +32,16 @@ _STEPS = 30
 class Default:
     OPTIONS: ClassVar[Mapping[str, float]] = {}
 
-    #: Kept whole, so that `--from` can add to it.
+    #: These two are kept whole, so that `--from` can add to them.
     results: Results
+    patch_sizes: Mapping[str, Sequence[int]]
     prior: Prior
     lengths: Lengths
-    head: Trees | None
+    #: None in a model made from results alone, which then needs no LightGBM either.
+    head: Head | None
     #: What the head's log-odds are multiplied by.
     trust: float
     profiles: Mapping[str, Profile]
-    references: Mapping[str, Reference]
-    _yardsticks: dict[str, Yardstick] = field(factory=dict, init=False)
 
     @staticmethod
     def encoder(prompt: str) -> Encoder:
@@ -58,51 +51,57 @@ class Default:
     def fit(cls, training: Training) -> Self:
         base: Default | None = training.base
         results = _results(training)
-        references = {**(base.references if base else {}), **training.references}
-        history = History(results, {task: gold.sizes for task, gold in references.items()})
+        sizes = {**(base.patch_sizes if base else {})}
+        sizes |= {task: gold.sizes for task, gold in training.references.items()}
+        history = History(results, sizes)
         prior = history.prior()
-        head, profiles, trust = fit_head(training.examples, history, references)
+        head, profiles, trust = fit_head(training.examples, history)
         if base and base.head:
             # Its runs are not at hand to train on again, so its head stays.
             head, profiles, trust = base.head, profiles | {**base.profiles}, base.trust
         return cls(
             results=results,
+            patch_sizes=sizes,
             prior=prior,
             lengths=_lengths(training.examples, prior, base),
             trust=trust,
             head=head,
             profiles=profiles,
-            references={task: gold for task, gold in references.items() if task in prior.rows},
         )
 
     @classmethod
     def load(cls, parts: Mapping[str, bytes]) -> Self:
         about = json.loads(parts["default.json"])
         arrays = dict(np.load(io.BytesIO(parts["arrays.npz"]), allow_pickle=False))
+        head = None
+        if parts["head.json"]:
+            from earlyeval_adapter.models.default.head import Head
+
+            head = Head.load(parts["head.json"])
         ends = np.cumsum([0, *(size for size, _ in about["profiles"].values())])
         return cls(
             results={a: {t: tuple(c) for t, c in r.items()} for a, r in about["results"].items()},
+            patch_sizes=about["patch_sizes"],
             prior=Prior(about["rows"], arrays["posterior"], arrays["rare"]),
             lengths=Lengths(about["steps"], arrays["lengths"]),
             trust=about["trust"],
-            head=Trees(parts["head.txt"]) if parts["head.txt"] else None,
+            head=head,
             profiles={
                 task: Profile(arrays["words"][a:b], arrays["shares"].T[a:b], tuple(runs))
                 for (task, (_, runs)), a, b in zip(
                     about["profiles"].items(), ends[:-1], ends[1:], strict=True
                 )
             },
-            references={t: Reference(*map(tuple, r)) for t, r in about["references"].items()},
         )
 
     def dump(self) -> dict[str, bytes]:
         about = {
             "results": self.results,
+            "patch_sizes": self.patch_sizes,
             "rows": self.prior.rows,
             "steps": self.lengths.typical,
             "trust": self.trust,
             "profiles": {task: [len(p.words), p.runs] for task, p in self.profiles.items()},
-            "references": {task: astuple(gold) for task, gold in self.references.items()},
         }
         profiles = [NO_PROFILE, *self.profiles.values()]
         arrays = io.BytesIO()
@@ -117,15 +116,11 @@ class Default:
         return {
             "default.json": json.dumps(about).encode(),
             "arrays.npz": arrays.getvalue(),
-            "head.txt": bytes(self.head or b""),
+            "head.json": bytes(self.head or b""),
         }
 
     def reader(self, task: str) -> Reader:
-        task = task_key(task)
-        if task not in self._yardsticks:
-            profile = self.profiles.get(task, NO_PROFILE)
-            self._yardsticks[task] = Yardstick(profile, self.references.get(task))
-        return Reader(self.head, self._yardsticks[task])
+        return Reader(self.head, self.profiles.get(task_key(task), NO_PROFILE))
 
     def belief(self) -> SweepBelief:
         return SweepBelief(self.prior, self.lengths, self.trust)
@@ -136,19 +131,19 @@ class Default:
 
 
 class Reader:
-    def __init__(self, head: Trees | None, yardstick: Yardstick) -> None:
+    def __init__(self, head: Head | None, profile: Profile) -> None:
         self._head = head
-        self._relative = Relative(yardstick)
+        self._relative = Relative(profile)
 
     def read(self, block: Block) -> Floats:
         if self._head is None:
-            return np.zeros((len(block.habits), 1))
+            return np.zeros((len(block.fresh), 1))
         self._rows = self._relative.rows(block)
-        return self._head.raw(self._rows)[:, None]
+        return self._head.read(self._rows)[:, None]
 
     def drivers(self, row: int, verdict: str) -> dict[str, float]:
         sign = 1 if verdict == "success" else -1
-        return self._head.drivers(self._rows[row], NAMES, sign=sign) if self._head else {}
+        return self._head.drivers(self._rows[row], sign) if self._head else {}
 
 
 def _results(training: Training) -> Results:

@@ -1,111 +1,94 @@
-"""Training the head that reads the run, and calibrating it on sweeps that it has not seen."""
+"""The head: how far a run's own steps move the log-odds that history gave it."""
 
 from __future__ import annotations
 
-import random
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+import json
+from typing import Self
 
 import lightgbm
 import numpy as np
+from attrs import frozen
 from numpy.typing import NDArray
 
-from earlyeval_adapter.features.reference import Reference
-from earlyeval_adapter.features.relative import DIRECTIONS, Profile, Relative, Yardstick
-from earlyeval_adapter.models.base import Example, Floats
-from earlyeval_adapter.models.default.ability import Ability
-from earlyeval_adapter.models.default.history import History, logit
-from earlyeval_adapter.models.default.profiles import Profiler
+from earlyeval_adapter.features.relative import NAMES
+from earlyeval_adapter.models.base import Floats
+from earlyeval_adapter.models.default.history import sigmoid
 from earlyeval_adapter.models.trees import Trees
-from earlyeval_adapter.runs.schema import task_key
+
+Rows = NDArray[np.float32]
 
 #: Small, randomised and monotone: there are many rows, but only as many labels as runs.
-_PARAMETERS = {
+_BOOSTING = {
     "learning_rate": 0.05,
     "num_leaves": 6,
     "min_data_in_leaf": 400,
     "lambda_l2": 100,
     "feature_fraction": 0.4,
     "extra_trees": True,
-    "max_bin": 31,
-    "monotone_constraints": list(DIRECTIONS.values()),
+    "max_bin": 127,
+    "monotone_constraints": [1] * len(NAMES),
 }
 _ROUNDS = 120
-_FOLDS = 4
-#: With fewer graded runs than this, or one sweep, history alone does the judging.
-FEWEST_RUNS = 100
+_RIDGE = 1000
 
 
-def fit_head(
-    examples: Sequence[Example], history: History, references: Mapping[str, Reference]
-) -> tuple[Trees | None, dict[str, Profile], float]:
-    """The head, each task's profile, and how far the head is to be trusted."""
-    examples = [example for example in examples if example.steps > 1]
-    sweeps = [sweep for sweep, _ in Counter(e.run.sweep for e in examples).most_common()]
-    if len(sweeps) < 2 or len(examples) < FEWEST_RUNS:
-        return None, {}, 0.0
+@frozen(eq=False)
+class Head:
+    """A mix of boosted trees and a linear model, which carries better to an unseen agent."""
 
-    profiler, profiles = Profiler(examples), {}
-    ordered: list[Example] = []
-    tables = []
-    for task, runs in profiler.tasks.items():
-        for sweep, profile in profiler.profiles(task):
-            if sweep is None:
-                profiles[task] = profile
-                continue
-            yardstick = Yardstick(profile, references.get(task))
-            for example in (example for example in runs if example.run.sweep == sweep):
-                ordered.append(example)
-                tables.append(Relative(yardstick).rows(example.block)[_sample(example.steps)])
+    trees: Trees
+    tree_share: float
+    #: Each feature's mean, standard deviation and coefficient, a row each.
+    line: Floats
 
-    owner = np.repeat(np.arange(len(tables)), [len(table) for table in tables])
-    rows = np.concatenate(tables)
-    passed = np.array([example.run.resolved for example in ordered], float)[owner]
-    weight = np.array([example.weight for example in ordered])[owner]
-    fold = np.array([sweeps.index(example.run.sweep) % _FOLDS for example in ordered])[owner]
-    prior = _live_priors(ordered, history)[owner]
+    @classmethod
+    def fit(
+        cls, rows: Rows, passed: Floats, weight: Floats, prior: Floats, tree_share: float
+    ) -> Self:
+        from scipy.optimize import minimize
 
-    def fit(used: NDArray[np.bool_]) -> Trees:
-        data = lightgbm.Dataset(
-            rows[used], passed[used], weight=weight[used], init_score=prior[used]
-        )
-        return Trees.fit(_PARAMETERS, data, rounds=_ROUNDS)
+        known = np.ma.masked_invalid(rows.astype(float))
+        mean, deviation = known.mean(0).filled(0), known.std(0).filled(0) + 1e-6
+        standard = _standard(rows, mean, deviation)
 
-    unseen = np.zeros(len(rows))
-    for held in np.unique(fold):
-        unseen[fold == held] = fit(fold != held).raw(rows[fold == held])
-    per_run = weight / np.bincount(owner)[owner]
-    return fit(fold >= 0), profiles, _trust(prior, unseen, passed, per_run)
+        def loss(line: Floats) -> tuple[float, Floats]:
+            odds = prior + standard @ line
+            value = weight @ (np.logaddexp(0, odds) - passed * odds) + _RIDGE * line @ line / 2
+            return value, standard.T @ (weight * (sigmoid(odds) - passed)) + _RIDGE * line
 
+        line = minimize(loss, np.zeros(len(NAMES)), jac=True, bounds=[(0, None)] * len(NAMES)).x
+        data = lightgbm.Dataset(rows, passed, weight=weight, init_score=prior)
+        trees = Trees.fit(_BOOSTING, data, rounds=_ROUNDS)
+        return cls(trees, tree_share, np.array([mean, deviation, line]).round(8))
 
-def _sample(steps: int) -> NDArray[np.bool_]:
-    """Neighbouring steps are alike, and most stops come early. The last step is never judged."""
-    step = np.arange(1, steps + 1)
-    return (step < steps) & (step % np.select([step <= 8, step <= 24], [1, 2], 5) == 0)
+    @classmethod
+    def load(cls, data: bytes) -> Self:
+        trees, tree_share, line = json.loads(data)
+        return cls(Trees(trees.encode()), tree_share, np.array(line))
 
+    def __bytes__(self) -> bytes:
+        return json.dumps(
+            [bytes(self.trees).decode(), self.tree_share, self.line.tolist()]
+        ).encode()
 
-def _live_priors(examples: Sequence[Example], history: History) -> Floats:
-    """Each run's log-odds from the other sweeps and its own sweep's earlier runs, as live."""
-    sweeps = defaultdict(list)
-    for index, example in enumerate(examples):
-        sweeps[example.run.sweep].append(index)
-    chances = np.empty(len(examples))
-    for sweep, indices in sweeps.items():
-        ability = Ability(history.prior(without=sweep))
-        random.Random(0).shuffle(indices)
-        for index in indices:
-            run = examples[index].run
-            row = ability.row(task_key(run.task))
-            chances[index] = ability.chance(row)
-            ability.observe(row, bool(run.resolved))
-    return logit(chances)
+    def read(self, rows: Rows) -> Floats:
+        odds: Floats = self._terms(rows).sum(1) + self.tree_share * self.trees.raw(rows)
+        return odds
+
+    def drivers(self, row: Rows, sign: int) -> dict[str, float]:
+        """The five features that moved the log-odds of `row` furthest in the direction `sign`."""
+        pushed = self.trees.drivers(row, NAMES, sign=sign, top=len(NAMES))
+        by_trees = np.array([pushed.get(name, 0) for name in NAMES])
+        shares = sign * self._terms(row) + self.tree_share * by_trees
+        return {NAMES[i]: float(shares[i]) for i in np.argsort(-shares)[:5] if shares[i] > 0}
+
+    def _terms(self, rows: Rows) -> Floats:
+        mean, deviation, line = self.line
+        terms: Floats = _standard(rows, mean, deviation) * line * (1 - self.tree_share)
+        return terms
 
 
-def _trust(prior: Floats, head: Floats, passed: Floats, weight: Floats) -> float:
-    """The multiple of the head, from 0 to 1, that predicts best. Little evidence gives a half."""
-
-    def loss(trust: float) -> float:
-        odds = prior + trust * head
-        return float(weight @ (np.logaddexp(0, odds) - passed * odds)) + 2 * (trust - 0.5) ** 2
-
-    return min((tenths / 10 for tenths in range(11)), key=loss)
+def _standard(rows: Rows, mean: Floats, deviation: Floats) -> Floats:
+    """In standard deviations, within four, and zero where unknown."""
+    scaled = np.minimum(np.maximum((rows - mean) / deviation, -4), 4)
+    return np.where(np.isnan(scaled), 0, scaled)
