@@ -65,14 +65,14 @@ class EarlyEvalPlugin:
         """Say which score to use. Nothing else waits for this: Harbor skips it after a crash."""
         from earlyeval_adapter.cli._shared import plain
         from earlyeval_adapter.report.sweep import read_report
-        from earlyeval_adapter.report.words import closing_lines
+        from earlyeval_adapter.report.words import launch_lines
 
         if monitor := self._monitor:
             for sweep in monitor.opened.values():
-                if record := monitor.ledger.sweep(sweep.id):
-                    log.warning(plain(f"Sweep {record.name} ({record.id}), of {record.agent}:"))
-                    for line in closing_lines(read_report(monitor.home, record)):
-                        log.warning(plain(f"  {line}"))
+                with sweep.guard("summary"):
+                    if record := monitor.ledger.sweep(sweep.id):
+                        for line in launch_lines(read_report(monitor.home, record), monitor.launch):
+                            log.warning(plain(line))
 
 
 def hook() -> None:

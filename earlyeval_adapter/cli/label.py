@@ -11,7 +11,7 @@ _WORDS = {
     "unchanged": "already had this outcome",
     "stopped": "were stopped, so their marks are no outcomes",
     "ambiguous": "left out, since their task ran more than once (give the job's own folder)",
-    "stale": "left out, since they were reopened after this report was written",
+    "stale": "left out, since this report is older than they are (grade them again)",
     "unlabelled": "still have no outcome",
 }
 

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from pathlib import Path
+
 import click
 
 from earlyeval_adapter.cli import _shared
@@ -7,8 +9,14 @@ from earlyeval_adapter.cli import _shared
 
 @click.command()
 @click.argument("name", metavar="SWEEP")
+@click.option(
+    "--job",
+    metavar="FOLDER",
+    type=click.Path(path_type=Path),
+    help="Only this one of the jobs that the sweep joins.",
+)
 @_shared.json_option
-def reopen(name: str, as_json: bool) -> None:
+def reopen(name: str, job: Path | None, as_json: bool) -> None:
     """Set stopped runs aside, so that the host's resume runs them in full."""
     from earlyeval_adapter.launch.reopen import named, reopen
     from earlyeval_adapter.ledger.home import Home
@@ -16,7 +24,7 @@ def reopen(name: str, as_json: bool) -> None:
     from earlyeval_adapter.report.words import some
 
     ledger = Ledger(Home().ledger)
-    done = [(sweep, reopen(ledger, sweep)) for sweep in named(ledger, name)]
+    done = [(sweep, reopen(ledger, sweep, job)) for sweep in named(ledger, name, job)]
     if as_json:
         rows = [{"id": s.id, "name": s.name, "reopened": [r.run for r in runs]} for s, runs in done]
         _shared.print_json({"sweeps": rows})

@@ -81,10 +81,8 @@ def _print(reports: Sequence[Report], comparisons: Sequence[Comparison], *, chec
 
     names = tables.labels(reports)
     for report in reports:
-        sweep = report.sweep
-        about = ", ".join(filter(None, [sweep.id, sweep.agent, f"policy {report.gate.policy}"]))
         say([""] if report is not reports[0] else [])
-        say([f"{sweep.name} ({about})", *words.closing_lines(report)], lead=True)
+        say([words.title(report), *words.closing_lines(report)], lead=True)
         for table in [] if check else tables.report_tables(report):
             show(table)
         say([""])

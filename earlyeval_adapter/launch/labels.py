@@ -17,6 +17,9 @@ from earlyeval_adapter.runs.files import reason
 from earlyeval_adapter.runs.read import read_sweeps
 from earlyeval_adapter.runs.schema import Skipped, task_key
 
+#: Some file systems keep times no finer than this.
+_CLOCK_SECONDS = 2.0
+
 #: A run's name, its task, and whether it passed, if it was graded.
 Mark = tuple[str, str, bool | None]
 
@@ -27,7 +30,7 @@ class Labels:
     marks: dict[int, bool] = field(factory=dict)
     #: Runs whose task has a mark, but which may be of another of its attempts.
     ambiguous: set[int] = field(factory=set)
-    #: Reopened runs whose mark is older than they are.
+    #: Runs whose mark is older than they are.
     stale: set[int] = field(factory=set)
     skipped: list[Skipped] = field(factory=list)
 
@@ -140,10 +143,10 @@ def _read(path: Path, runs: list[RunRecord]) -> Labels:
     labels, reports = Labels(), swebench.reports(path)
     for report in reports:
         found = match(runs, ((n, n, mark) for n, mark in swebench.read_report(report).items()))
-        written = report.stat().st_mtime
+        written = report.stat().st_mtime + _CLOCK_SECONDS
         for run in runs:
-            # This mark is on the half-done work that the run replaces.
-            stale = run.hold == "reopened" and (written < run.started or not run.ended)
+            # This mark is on an earlier run in the folder, such as the half-done one it replaces.
+            stale = written < run.started or run.awaited
             if stale and found.marks.pop(run.id, None) is not None:
                 found.stale.add(run.id)
         labels.update(found)

@@ -9,8 +9,8 @@ from attrs import asdict
 
 from earlyeval_adapter.errors import SetupError
 from earlyeval_adapter.launch.launcher import Launch
-from earlyeval_adapter.report.sweep import summarise
-from earlyeval_adapter.report.words import closing_lines, some
+from earlyeval_adapter.report.sweep import read_report
+from earlyeval_adapter.report.words import faults_line, launch_lines, some
 
 _UNWATCHED = (
     "NO RUN WAS WATCHED, so nothing was stopped or recorded.",
@@ -27,21 +27,19 @@ def summary(launch: Launch) -> dict[str, Any]:
     if not monitor.watching:
         return result | {"lines": lines}
     try:
-        faults = monitor.home.faults()
-        own = [fault for fault in faults if fault.launch == monitor.launch]
+        own = [fault for fault in monitor.home.faults() if fault.launch == monitor.launch]
         result["faults"] = len(own)
         watched = [] if launch.server else launch.watched()
+        reports = [read_report(monitor.home, sweep) for sweep, _ in watched]
     except SetupError as error:  # the command's exit code must still be passed on
         return result | {"lines": [f"No summary, after {some(result['faults'], 'fault')}: {error}"]}
-    for sweep, runs in watched:
-        report = summarise(sweep, runs, faults)
+    for (sweep, runs), report in zip(watched, reports, strict=True):
         result["runs"] += sum(run.launch == monitor.launch for run in runs)
         result["sweeps"].append(
             {"id": sweep.id, "name": sweep.name, "counts": asdict(report.counts)}
-            | {"score": report.score and asdict(report.score)}
+            | {"score": report.score and asdict(report.score), "jobs": [*map(asdict, report.jobs)]}
         )
-        lines.append(f"Sweep {sweep.name} ({sweep.id}), under policy {monitor.policy.name}:")
-        lines += (f"  {line}" for line in closing_lines(report))
+        lines += launch_lines(report, monitor.launch)
     if launch.server:
         result |= {"runs": None}
         lines.append(f"For the score, run `earlyeval report` where {launch.server} is served.")
@@ -49,9 +47,8 @@ def summary(launch: Launch) -> dict[str, Any]:
         lines += _UNWATCHED
     # A sweep's lines count its own faults.
     shown = {sweep.id for sweep, _ in watched} | ({""} if watched else set())
-    if kinds := Counter(f"{f.where}: {f.error}" for f in own if f.sweep not in shown):
-        listed = "; ".join(f"{kind} ({number})" for kind, number in kinds.items())
-        lines.append(f"{some(kinds.total(), 'fault')} of ours (the runs went on): {listed}.")
+    if kinds := Counter(fault.kind for fault in own if fault.sweep not in shown):
+        lines.append(faults_line(kinds))
     if launch.refusal:
         lines.append(f"Some runs never started: {launch.refusal}")
     if grading:

@@ -23,6 +23,10 @@ class Fault:
     sweep: str = ""
     run: str = ""
 
+    @property
+    def kind(self) -> str:
+        return f"{self.where}: {self.error}"
+
 
 class Home:
     def __init__(self, path: str | Path | None = None) -> None:

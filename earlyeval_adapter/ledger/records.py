@@ -86,6 +86,11 @@ class RunRecord:
         return self.flag is not None and self.flag.action == "stop"
 
     @property
+    def awaited(self) -> bool:
+        """It stands in for a stopped run that was reopened, and has yet to end."""
+        return self.hold == "reopened" and not self.ended
+
+    @property
     def wrong(self) -> bool:
         """It was flagged, finished, and proved the verdict wrong."""
         if self.flag is None or self.outcome is None:

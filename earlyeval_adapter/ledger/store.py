@@ -106,6 +106,10 @@ class Ledger:
         """The runs that count, in start order."""
         return self._runs("sweep = ? AND set_aside = '' ORDER BY id", sweep)
 
+    def reopened(self, sweep: str) -> list[RunRecord]:
+        """The stopped runs that were set aside, and that the host has not started again."""
+        return _unreplaced(self._runs("sweep = ? ORDER BY id", sweep))
+
     def run(self, sweep: str, job: str, run: str) -> RunRecord | None:
         found = self._runs("sweep = ? AND job = ? AND run = ? AND set_aside = ''", sweep, job, run)
         return found[0] if found else None
@@ -119,15 +123,16 @@ class Ledger:
         return [(row[0], self._load(row[1], RunRecord)) for row in self._all(query, sweep, after)]
 
     def add(self, run: RunRecord) -> RunRecord:
-        """Give a new run its id and the first free attempt at its task."""
+        """Give a new run its id, and its job's reopened attempt at the task or else a free one."""
         with self.transaction():
             earlier = self._runs("sweep = ? AND task = ?", run.sweep, run.task)
-            taken = {other.attempt for other in earlier if not other.set_aside}
-            attempt = next(number for number in count(1) if number not in taken)
-            reopened = any(r.attempt == attempt and r.set_aside == "reopened" for r in earlier)
+            if reopened := [r.attempt for r in _unreplaced(earlier) if r.job == run.job]:
+                run = evolve(run, attempt=min(reopened), hold="reopened")
+            else:
+                taken = {other.attempt for other in earlier if other.set_aside != "discarded"}
+                run = evolve(run, attempt=next(n for n in count(1) if n not in taken))
             [(last,)] = self._all("SELECT coalesce(max(id), 0) FROM runs")
-            hold = "reopened" if reopened else run.hold
-            return self.save(evolve(run, id=last + 1, attempt=attempt, hold=hold))
+            return self.save(evolve(run, id=last + 1))
 
     def save(self, run: RunRecord) -> RunRecord:
         with self.transaction() as db:
@@ -163,6 +168,11 @@ class Ledger:
             return _json.loads(text, kind)
         except (ValueError, BaseValidationError) as error:
             raise SetupError(f"{self.path}: a record is damaged") from error
+
+
+def _unreplaced(runs: list[RunRecord]) -> list[RunRecord]:
+    taken = {(run.task, run.attempt) for run in runs if not run.set_aside}
+    return [r for r in runs if r.set_aside == "reopened" and (r.task, r.attempt) not in taken]
 
 
 def _bound(values: tuple[object, ...]) -> list[object]:

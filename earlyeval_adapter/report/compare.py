@@ -34,7 +34,7 @@ class Comparison:
 
 def compare(first: Sequence[RunRecord], second: Sequence[RunRecord]) -> Comparison:
     ones, others = (
-        {(task_key(run.task), run.attempt): run for run in runs if run.ended}
+        {(task_key(run.task), run.attempt): run for run in runs if run.ended or run.awaited}
         for runs in (first, second)
     )
     a, b = ([runs[key] for key in ones if key in others] for runs in (ones, others))

@@ -10,17 +10,18 @@ from attrs import frozen
 from earlyeval_adapter.ledger.records import RunRecord
 from earlyeval_adapter.report.bounds import DELTA, wrong_stops
 
-#: A run that ends with no outcome counts as not passed, as in the hosts. Beyond this share of
+#: A run that ends with no outcome counts as not passed, as in most hosts. Beyond this share of
 #: such runs, the likelier cause is that grading is still to come, and there is no headline.
 MOST_UNGRADED = 0.1
 
 
 @frozen(kw_only=True)
 class Score:
-    """Percentages of the runs that have ended."""
+    """Percentages of the runs that have ended or been reopened."""
 
     runs: int
-    #: The figure to use, and its name: "full", "verdicts" or "corrected". Or None and "ungraded".
+    #: The figure to use, and its name: "full", "verdicts" or "corrected". Or None, and why:
+    #: "ungraded" or "reopened".
     headline: float | None
     basis: str
     #: Each stopped run counted as its verdict.
@@ -41,7 +42,7 @@ def counts_as_pass(run: RunRecord) -> bool:
 
 def score(records: Iterable[RunRecord], *, tripped: bool = False) -> Score | None:
     """None until a run has ended. `tripped`: the breaker has found the verdicts wanting."""
-    runs = [run for run in records if run.ended]
+    runs = [run for run in records if run.ended or run.awaited]
     if not runs:
         return None
     point = 100 / len(runs)
@@ -62,7 +63,9 @@ def score(records: Iterable[RunRecord], *, tripped: bool = False) -> Score | Non
 
     headline: float | None = with_verdicts * point
     basis = "verdicts" if stops else "full"
-    if unknown - len(stops) > MOST_UNGRADED * len(runs):
+    if any(run.awaited for run in runs):  # the others are far from a fair sample
+        headline, basis = None, "reopened"
+    elif unknown - len(stops) > MOST_UNGRADED * len(runs):
         headline, basis = None, "ungraded"
     elif contradicted and corrected is not None and interval:
         headline, basis = min(max(corrected, interval[0]), interval[1]), "corrected"

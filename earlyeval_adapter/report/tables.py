@@ -9,7 +9,7 @@ from attrs import frozen
 from earlyeval_adapter.ledger.records import RunRecord
 from earlyeval_adapter.report.savings import MEASURES, Savings, Share
 from earlyeval_adapter.report.score import Score
-from earlyeval_adapter.report.sweep import Report
+from earlyeval_adapter.report.sweep import Job, Report
 from earlyeval_adapter.report.words import span
 
 MEASURE_NAMES = ("Cost", "Steps", "Uncached input", "Cached input", "Output")
@@ -62,7 +62,7 @@ def savings_table(report: Report) -> Table | None:
 
 
 def score_table(score: Score | None) -> Table | None:
-    if score is None or score.basis in ("full", "ungraded"):
+    if score is None or score.basis == "full" or score.headline is None:
         return None
     rows = [
         ["With verdicts", percent(score.with_verdicts), None],
@@ -72,6 +72,21 @@ def score_table(score: Score | None) -> Table | None:
         rows.append(["Unbiased, from the audits", percent(score.corrected), span(score.interval)])
     rows.append(["Assuming nothing", None, span(score.range)])
     return Table("The score, counted each way", ["", "Score", "Interval"], rows)
+
+
+def jobs_table(jobs: Sequence[Job]) -> Table | None:
+    rows = [
+        [
+            job.folder or None,
+            job.counts.runs,
+            job.counts.stopped,
+            percent(job.score.headline) if job.score else None,
+            span(job.score.interval or job.score.range) if job.score else None,
+        ]
+        for job in jobs
+    ]
+    headers = ["Folder", "Runs", "Stopped", "Score", "Interval"]
+    return Table("The score of each job", headers, rows) if rows else None
 
 
 def flag_table(title: str, runs: Iterable[RunRecord]) -> Table | None:
@@ -86,6 +101,7 @@ def flag_table(title: str, runs: Iterable[RunRecord]) -> Table | None:
 def report_tables(report: Report) -> list[Table]:
     tables = [
         score_table(report.score),
+        jobs_table(report.jobs),
         savings_table(report),
         flag_table("Wrong flags", report.wrong_flags),
         flag_table("Stops proven wrong: their partial work passed", report.proven_wrong),

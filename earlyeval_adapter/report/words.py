@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from earlyeval_adapter.report.compare import Comparison
 from earlyeval_adapter.report.gate import Direction, Gate
 from earlyeval_adapter.report.savings import Savings
+from earlyeval_adapter.report.score import Score
 from earlyeval_adapter.report.sweep import Counts, Report
 
 _HELD = {
@@ -18,16 +19,29 @@ _HELD = {
 }
 
 
-def closing_lines(report: Report) -> list[str]:
+def closing_lines(report: Report, launch: str = "") -> list[str]:
     """What ran, what it saved, which score to use, and anything amiss. Not yet safe to print."""
-    return [counts_line(report.counts), savings_line(report), *score_lines(report), *notes(report)]
+    score = score_lines(report, launch)
+    return [counts_line(report.counts), savings_line(report), *score, *notes(report)]
+
+
+def launch_lines(report: Report, launch: str) -> list[str]:
+    """The same, under a heading, for the end of a host's output."""
+    return [f"Sweep {title(report)}:", *(f"  {line}" for line in closing_lines(report, launch))]
+
+
+def title(report: Report) -> str:
+    sweep = report.sweep
+    about = ", ".join(filter(None, [sweep.id, sweep.agent, f"policy {report.gate.policy}"]))
+    return f"{sweep.name} ({about})"
 
 
 def answer(report: Report) -> str:
     """The headline of the page."""
     headline = report.score.headline if report.score else None
-    so_far = " so far" if report.counts.running else ""
-    score = "No score yet" if headline is None else f"The score{so_far} is {headline:.1f}%"
+    scope = f" over {len(report.jobs)} jobs" if report.jobs else ""
+    scope += " so far" if report.counts.running else ""
+    score = "No score yet" if headline is None else f"The score{scope} is {headline:.1f}%"
     return f"{score}. {savings_line(report)}"
 
 
@@ -45,6 +59,7 @@ def counts_line(counts: Counts) -> str:
         "stopped": counts.stopped,
         "with no outcome": counts.ungraded,
         "running or lost": counts.running,
+        "reopened": counts.reopened,
     }
     flags = {f"stopped as a {verdict}": number for verdict, number in sorted(counts.stops.items())}
     flags["left to finish as audits"] = counts.audits
@@ -73,38 +88,59 @@ def savings_line(report: Report) -> str:
     return "Nothing was stopped."
 
 
-def score_lines(report: Report) -> Iterator[str]:
-    """The first line is the headline."""
-    score, counts = report.score, report.counts
+def score_lines(report: Report, launch: str = "") -> list[str]:
+    """The first line is the headline. `launch` picks the job to show, by default the latest."""
+    if not report.jobs:
+        return [*_headline(report.score, report.counts), *_advice(report.score, report.counts)]
+    # Pooled with earlier jobs, a change in the latest would hardly show.
+    job = max(reversed(report.jobs), key=lambda job: job.launch == launch)
+    lines = [*_headline(report.score, report.counts, f" over all {len(report.jobs)} jobs")]
+    if job.folder and job.counts.runs > 1:
+        lines += _headline(job.score, job.counts, f" of {job.folder} alone")
+        lines += _advice(job.score, job.counts)
+    return lines
+
+
+def _headline(score: Score | None, counts: Counts, scope: str = "") -> Iterator[str]:
     if score is None:
-        yield "No score yet: no run has ended."
+        yield f"No score{scope} yet: no run has ended."
         return
     if score.headline is None:
-        yield (
-            f"No score yet: {counts.ungraded:,} of {some(score.runs, 'run')} have no outcome, "
-            f"so it could be anything from {span(score.range)}. `earlyeval label` adds outcomes."
-        )
+        why = f"{counts.ungraded:,} of {some(score.runs, 'run')} have no outcome"
+        remedy = "`earlyeval label` adds outcomes"
+        if score.basis == "reopened":
+            why = f"it waits for {some(counts.reopened, 'reopened run')}"
+            remedy = "Resume the job to finish them"
+        could = f"it could be anything from {span(score.range)}"
+        yield f"No score{scope} yet: {why}, so {could}. {remedy}."
         return
-    lead = f"Score{' so far' if counts.running else ''}: {score.headline:.1f}%"
-    if score.basis == "full":
-        yield f"{lead}. No run was stopped, so the host's own score stands."
-        return
+    lead = f"Score{scope}{' so far' if counts.running else ''}: {score.headline:.1f}%"
     if score.interval:
         bounds = f"95% interval from the audits: {span(score.interval)}"
     else:
         bounds = f"no audit checks them; whatever they would have done: {span(score.range)}"
-    if score.basis == "corrected":
+    if score.basis == "full":
+        yield f"{lead}."
+    elif score.basis == "corrected":
         yield f"{lead}, corrected by the audits ({bounds})."
         yield f"The audits contradict the score with verdicts, {score.with_verdicts:.1f}%."
     else:
         yield f"{lead}, with stopped runs counted as their verdicts ({bounds})."
-    if round(score.host, 1) == round(score.headline, 1):
-        yield f"Use {score.headline:.1f}%. The host's own score is the same."
+
+
+def _advice(score: Score | None, counts: Counts) -> Iterator[str]:
+    """Which figure to use, ours or the one that the host prints."""
+    if score is None or score.headline is None:
+        return
+    use = f"Use {score.headline:.1f}%"
+    if score.basis == "full":
+        yield "No run was stopped, so the host's own score stands."
+    elif counts.ungraded:  # some hosts leave these out, so its figure is not known here
+        yield f"{use} and not the host's own score, which takes stopped runs for finished ones."
+    elif round(score.host, 1) == round(score.headline, 1):
+        yield f"{use}. The host's own score is the same."
     else:
-        yield (
-            f"Use {score.headline:.1f}% and not the host's own score, {score.host:.1f}%, "
-            "which grades half-done work."
-        )
+        yield f"{use} and not the host's own score, {score.host:.1f}%, which grades half-done work."
 
 
 def notes(report: Report) -> Iterator[str]:
@@ -117,7 +153,10 @@ def notes(report: Report) -> Iterator[str]:
     if proven := len(report.proven_wrong):
         yield f"Proven wrong: {some(proven, 'run')} stopped as failing, whose partial work passed."
     if counts.ungraded and report.score and report.score.headline is not None:
-        yield f"Counted as not passed: {some(counts.ungraded, 'run')} that ended with no outcome."
+        yield (
+            f"Counted as not passed: {some(counts.ungraded, 'run')} that ended with no outcome. "
+            "A host that leaves such runs out scores higher."
+        )
     if counts.graded < (warmup := report.sweep.policy["warmup"]):
         yield (
             f"Still warming up: no run is stopped before the sweep has {warmup} outcomes, and it "
@@ -131,8 +170,12 @@ def notes(report: Report) -> Iterator[str]:
     if counts.empty_steps:
         yield f"{some(counts.empty_steps, 'step')} arrived empty: has the host's format changed?"
     if report.faults:
-        kinds = "; ".join(f"{kind} ({number})" for kind, number in report.faults.items())
-        yield f"{some(sum(report.faults.values()), 'fault')} of ours (the runs went on): {kinds}."
+        yield faults_line(report.faults)
+
+
+def faults_line(faults: Mapping[str, int]) -> str:
+    kinds = "; ".join(f"{kind} ({number})" for kind, number in faults.items())
+    return f"{some(sum(faults.values()), 'fault')} of ours (the runs went on): {kinds}."
 
 
 def blindness(report: Report) -> str:
@@ -189,7 +232,7 @@ def comparison_lines(comparison: Comparison, first: str, second: str) -> list[st
     if c.result == "disjoint":
         return [f"{first} and {second} cannot be compared: they share {some(c.tasks, 'task')}."]
     if not (c.interval and c.paired_interval):
-        return [f"{first} and {second} cannot be compared until more of their runs are graded."]
+        return [f"{first} and {second} cannot be compared until more of their runs have outcomes."]
     lead = {
         "first": f"{first} is better than {second}.",
         "second": f"{second} is better than {first}.",

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -64,8 +65,8 @@ def test_submitted_is_not_graded(play, outcomes):
 def test_a_later_grading_corrects_an_earlier_one(play, outcomes):
     play("a", folder="all/dataset/out")
     write_report("all/dataset/out/z.json", {"a": False})
-    os.utime("all/dataset/out/z.json", (1, 1))
     cli("label", "all")
+    os.utime("all/dataset/out/z.json", (time.time() - 1,) * 2)
     write_report("all/dataset/out/a.json", {"a": True})
     assert cli("label", "all")[0]["changed"] == 1
     assert outcomes() == {"a": True}
@@ -104,12 +105,13 @@ def test_logs_tell_attempts_apart_and_a_report_cannot(play, outcomes):
 def test_a_mark_on_half_done_work_never_becomes_an_outcome(play, runs):
     play("hard-0", "even-0")
     write_report("out/r.json", {"hard-0": False, "even-0": True})
-    os.utime("out/r.json", (1, 1))
     assert cli("label", "out")[0]["stopped"] == 1
     assert (runs()["hard-0"].outcome, runs()["hard-0"].partial) == (None, False)
 
     assert cli("reopen", "out")[0]["reopened"] == ["hard-0"]
     play("hard-0")
+    write_report("out/r.json", {"hard-0": False})
+    os.utime("out/r.json", (1, 1))
     assert cli("label", "out")[0]["stale"] == 1
     assert (runs()["hard-0"].outcome, runs()["hard-0"].stopped) == (None, False)
 
@@ -117,6 +119,50 @@ def test_a_mark_on_half_done_work_never_becomes_an_outcome(play, runs):
     os.utime("out/r.json", (runs()["hard-0"].started + 1,) * 2)
     cli("label", "out")
     assert runs()["hard-0"].outcome is True
+
+
+def test_an_old_report_in_the_folder_does_not_grade_the_next_agent(play, outcomes):
+    write_report("r.json", {"a": True})
+    os.utime("r.json", (time.time() - 60,) * 2)
+    play("a", config={"model": "new"})
+    shutil.move("r.json", "out")
+    assert cli("label", "out")[0]["stale"] == 1
+    assert outcomes() == {"a": None}
+
+
+def test_there_is_no_score_until_the_reopened_runs_have_ended(model, play):
+    sweep = Monitor(model, "failure-only", settings=EAGER).sweep(folder="out")
+    sweep.watch("even-0").grade(True)
+    play("hard-0")
+    assert cli("report")[0]["score"]["headline"] == 50
+
+    def waiting():
+        [found] = cli("report")
+        score = found["score"]
+        return found["counts"]["reopened"], score["headline"], score["range"]
+
+    cli("reopen", "out")
+    assert waiting() == (1, None, [50, 100])
+    assert "waits for 1 reopened run" in CliRunner().invoke(main, ["report"]).output
+    again = sweep.watch("hard-0")
+    assert waiting() == (1, None, [50, 100])
+    again.grade(False)
+    assert waiting() == (0, 50, [50, 50])
+
+
+def test_one_job_of_a_sweep_is_reopened_and_no_other_takes_its_turn(play, runs):
+    play("hard-0/old", folder="old", name="nightly")
+    play("hard-0/new", folder="new", name="nightly")
+    shutil.rmtree("old")
+    shutil.move("new", "moved")
+    assert "--job" in cli("reopen", "nightly")
+    assert "not the folder of a job" in cli("reopen", "nightly", "--job", "old")
+    assert cli("reopen", "nightly", "--job", "moved")[0]["reopened"] == ["hard-0/new"]
+
+    play("hard-0/next", folder="next", name="nightly")
+    play("hard-0/new", folder="moved", name="nightly")
+    found = {name: (run.attempt, run.stopped) for name, run in runs().items()}
+    assert found == {"hard-0/old": (1, True), "hard-0/new": (2, False), "hard-0/next": (3, True)}
 
 
 def test_reopened_runs_are_resumed_in_full(launch, earlyeval, ledger):

@@ -8,9 +8,11 @@ from click.testing import CliRunner
 from earlyeval_adapter import Call, Monitor, Step
 from earlyeval_adapter.cli import main
 from earlyeval_adapter.ledger.home import Fault, Home
+from earlyeval_adapter.report.sweep import read_report
+from earlyeval_adapter.report.words import launch_lines
 from earlyeval_adapter.testing import EAGER, write_model
 from tests.report.pages import HOSTILE, SHOWN, Page
-from tests.report.records import audits, on_same_tasks, runs, save, stops
+from tests.report.records import SWEEP, audits, on_same_tasks, runs, save, stops
 
 
 def report(*arguments, code=0):
@@ -91,6 +93,27 @@ def test_what_limits_a_sweep_is_counted_and_shown(home):
         "Stopping is disabled",
     ):
         assert expected in text
+
+
+def test_the_latest_job_is_not_lost_among_those_that_a_name_joins(home, tmp_path):
+    earlier = runs(30, True, job="a", folder="/jobs/monday", launch="mine")
+    latest = runs(2, True, job="b", folder="/jobs/tuesday") + runs(
+        8, False, job="b", folder="/jobs/tuesday"
+    )
+    save(home, earlier + latest)
+    text = report("--html", tmp_path / "page.html")
+    assert "Score over all 2 jobs: 80.0%" in text
+    assert "Score of /jobs/tuesday alone: 20.0%" in text
+    assert "/jobs/monday" in (tmp_path / "page.html").read_text()
+    [found] = json.loads(report("--json"))["sweeps"]
+    assert [job["score"]["headline"] for job in found["jobs"]] == [100, 20]
+    lines = launch_lines(read_report(Home(), SWEEP), "mine")
+    assert "  Score of /jobs/monday alone: 100.0%." in lines
+
+
+def test_no_figure_is_put_in_the_mouth_of_a_host_that_may_leave_runs_out(home):
+    save(home, runs(10, True) + stops(9, partial=False) + runs(1))
+    assert "Use 50.0% and not the host's own score, which" in report()
 
 
 def test_a_tripped_breaker_says_why(home):
