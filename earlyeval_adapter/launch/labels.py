@@ -9,11 +9,10 @@ from pathlib import Path
 from attrs import define, field
 
 from earlyeval_adapter.errors import InputError
+from earlyeval_adapter.ledger.job import MARKER, job_of
 from earlyeval_adapter.ledger.records import RunRecord
 from earlyeval_adapter.ledger.store import Ledger
-from earlyeval_adapter.live.monitor import MARKER
 from earlyeval_adapter.runs import swebench
-from earlyeval_adapter.runs.files import reason
 from earlyeval_adapter.runs.read import read_sweeps
 from earlyeval_adapter.runs.schema import Skipped, task_key
 
@@ -100,16 +99,6 @@ def apply(ledger: Ledger, labels: Labels) -> list[dict[str, str | int]]:
         for sweep in ledger.sweeps()
         if sweep.id in counts
     ]
-
-
-def job_of(folder: Path) -> str:
-    """The token of the job that ran in this folder, if one did."""
-    marker = folder / MARKER
-    try:
-        text = marker.read_text(errors="replace") if marker.is_file() else ""
-    except OSError as error:
-        raise InputError(f"{marker}: {reason(error)}") from error
-    return text.partition("\n")[0].strip()
 
 
 def _jobs(path: Path) -> list[tuple[Path, str]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
@@ -11,17 +10,16 @@ from functools import cache
 from pathlib import Path
 
 from earlyeval_adapter.digest import digest
-from earlyeval_adapter.errors import InputError, SetupError
+from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.ledger.home import Home
+from earlyeval_adapter.ledger.job import start_job
+from earlyeval_adapter.ledger.records import SweepRecord
 from earlyeval_adapter.ledger.store import Ledger
 from earlyeval_adapter.live.guard import guard
 from earlyeval_adapter.live.sweep import Sweep
 from earlyeval_adapter.models.file import Model, load_model
 from earlyeval_adapter.policy.load import load_policy
 from earlyeval_adapter.policy.policy import Policy
-
-#: Ties a job's folder to the ledger. Not hidden, so that `rm -r folder/*` takes it too.
-MARKER = "earlyeval-job.txt"
 
 
 class Monitor:
@@ -52,7 +50,6 @@ class Monitor:
         #: None under a policy with no heads, when nothing is watched.
         self.model: Model | None = None
         self.opened: dict[tuple[str, str], Sweep] = {}
-        self._lock = threading.Lock()
         if not self.policy.heads:
             return
         if not (model := model or env("EARLYEVAL_MODEL")):
@@ -82,17 +79,24 @@ class Monitor:
         reports. `graded` says that outcomes will be given as runs end.
         """
         name = name or self.name
-        path = Path(folder).absolute() if folder and self.model else None
-        job = job_token(path) if path else ""
+        path = Path(folder).absolute() if folder and self.watching else None
+        job = start_job(path) if path else ""
         identity = ["name", name] if name else ["job", job or self.launch]
-        id = digest([identity, host, config or {}])[:12]
-        with self._lock:
-            if (id, job) not in self.opened:
-                name = name or (path.name if path else f"sweep-{id[:6]}")
-                sweep = Sweep(self, id, name, job=job, folder=path)
-                sweep.open(host=host, agent=agent, graded=graded)
-                self.opened[id, job] = sweep
-            return self.opened[id, job]
+        try:
+            id = digest([identity, host, config or {}])[:12]
+        except (TypeError, ValueError) as error:
+            raise InputError(f"a sweep's config must hold only JSON values: {error}") from error
+        if sweep := self.opened.get((id, job)):
+            return sweep
+        name = name or (path.name if path else f"sweep-{id[:6]}")
+        new = self._new_sweep(SweepRecord(id=id, name=name, host=host, agent=agent), job, path)
+        # No lock, which a fork could inherit while another thread holds it.
+        if (sweep := self.opened.setdefault((id, job), new)) is new:
+            sweep.open(graded=graded)
+        return sweep
+
+    def _new_sweep(self, about: SweepRecord, job: str, folder: Path | None) -> Sweep:
+        return Sweep(self, about, job, folder)
 
     def guard(self, where: str) -> AbstractContextManager[None]:
         """Wrap adapter code in this, so that its faults cannot harm the host."""
@@ -107,17 +111,3 @@ def launched() -> Monitor:
 
         return RemoteMonitor()
     return Monitor()
-
-
-def job_token(folder: Path) -> str:
-    """The folder's token, made on first use. An emptied folder thus gets a new one."""
-    marker = folder / MARKER
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with marker.open("a") as file:
-            if not file.tell():
-                file.write(uuid.uuid4().hex + "\n")
-        # If several processes raced to append, the first line won.
-        return marker.read_text().partition("\n")[0].strip()
-    except OSError as error:
-        raise SetupError(f"{marker}: {error.strerror}") from error

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from attrs import evolve
 
+from earlyeval_adapter.errors import SetupError
 from earlyeval_adapter.ledger.records import RunRecord, SweepRecord
 from earlyeval_adapter.live.guard import guard, log
 from earlyeval_adapter.live.watch import Watch
@@ -17,45 +18,33 @@ from earlyeval_adapter.policy.state import SweepState
 
 if TYPE_CHECKING:
     from earlyeval_adapter.live.monitor import Monitor
+    from earlyeval_adapter.models.file import Model
 
 
 class Sweep:
     """Made by `Monitor.sweep`. Safe to share between threads; no method raises inside a run."""
 
-    def __init__(
-        self, monitor: Monitor, id: str, name: str, *, job: str, folder: Path | None
-    ) -> None:
+    def __init__(self, monitor: Monitor, about: SweepRecord, job: str, folder: Path | None) -> None:
         self.monitor = monitor
-        self.id = id
-        self.name = name
+        self.id = about.id
+        self.name = about.name
         self.job = job
         self.folder = folder
         self._state = monitor.model and SweepState(monitor.policy, monitor.model.predictor)
+        self._about = about
+        self._saved = False
         self._revision = 0
         self._said: set[str] = set()
 
-    def open(self, *, host: str, agent: str, graded: bool) -> None:
-        monitor, policy = self.monitor, self.monitor.policy
-        if monitor.model is None:
+    def open(self, *, graded: bool) -> None:
+        if self.monitor.model is None:
             return
         with self.guard("ledger"):
-            with monitor.ledger.transaction():
-                old = monitor.ledger.sweep(self.id)
-                record = SweepRecord(
-                    id=self.id,
-                    name=self.name,
-                    host=host,
-                    agent=agent,
-                    policy=policy.values(),
-                    model=monitor.model.id,
-                    opened=time.time(),
-                    tripped=old.tripped if old else "",
-                )
-                monitor.ledger.save_sweep(record)
+            self._save(self.monitor.model)
             state = self.state()
             if not graded and state.hold(known=True):
                 self._say_ungraded(state)
-            if monitor.home.disabled:
+            if self.monitor.home.disabled:
                 self._say("stopping is disabled. `earlyeval enable` turns it on")
 
     def watch(
@@ -72,6 +61,7 @@ class Sweep:
             return watch
         ledger, task = self.monitor.ledger, str(task or self.monitor.task or "")
         with watch.guard("start"), ledger.connected():
+            self._save(model)
             state = self.state()
             status = model.task_status(task, checksum)
             with ledger.transaction():
@@ -108,9 +98,10 @@ class Sweep:
     def grade(self, run: str, resolved: bool) -> None:
         """Give a run its verifier's result. On a stopped run, that is only a partial mark."""
         with self.guard("grade"):
-            if record := self.record(run):
-                self.monitor.ledger.grade(record.id, bool(resolved))
-                self.state()
+            # As a truth value, a verifier's None would be a failure and its "false" a pass.
+            if resolved not in (True, False):
+                raise SetupError(f"an outcome is true or false, not this {type(resolved).__name__}")
+            self._grade(run, bool(resolved))
 
     def discard(self, run: str) -> None:
         """The host threw this run away. The task's next run takes over its attempt."""
@@ -149,6 +140,24 @@ class Sweep:
             )
         return state
 
+    def _grade(self, run: str, resolved: bool) -> None:
+        if record := self.record(run):
+            self.monitor.ledger.grade(record.id, resolved)
+            self.state()
+        elif self.monitor.watching:
+            self._say(f"an outcome was dropped, since no run is named {run!r}", topic="dropped")
+
+    def _save(self, model: Model) -> None:
+        """Each run tries again if this fails: a stop in a sweep with no record is in no report."""
+        if self._saved:
+            return
+        ledger, policy = self.monitor.ledger, self.monitor.policy
+        record = evolve(self._about, policy=policy.values(), model=model.id, opened=time.time())
+        with ledger.transaction():
+            old = ledger.sweep(self.id)
+            ledger.save_sweep(evolve(record, tripped=old.tripped if old else ""))
+        self._saved = True
+
     def _say_ungraded(self, state: SweepState) -> None:
         if self.monitor.graded:
             return
@@ -160,7 +169,7 @@ class Sweep:
         )
 
     def _say(self, message: str, topic: str = "") -> None:
-        """Tell the user, once, why nothing can be stopped."""
+        """Tell the user once."""
         if (topic or message) not in self._said:
             self._said.add(topic or message)
             log.warning(message, sweep=self.name)

@@ -40,19 +40,19 @@ class Client:
         if time.monotonic() < self.paused_until:
             raise Unreachable("timed out")
         # Not urllib, which would send the run and the token through the harness's proxy.
-        url = urlsplit(self.url)
-        connect = HTTPSConnection if url.scheme == "https" else HTTPConnection
         try:
+            url = urlsplit(self.url)
+            connect = HTTPSConnection if url.scheme == "https" else HTTPConnection
             with closing(connect(url.netloc, timeout=self._timeout)) as connection:
                 path = f"{url.path.rstrip('/')}/v1/{name}"
                 connection.request("POST", path, json.dumps(body).encode(), self._headers)
                 response = connection.getresponse()
-                reply: Json = json.load(response)
+                reply = json.load(response)
         except (OSError, HTTPException, ValueError) as error:
             if isinstance(error, TimeoutError):
                 self.paused_until = time.monotonic() + PAUSE_SECONDS
             raise Unreachable(str(error)) from error
-        if response.status >= 500:
+        if response.status >= 500 or not isinstance(reply, dict):
             raise Unreachable(f"HTTP {response.status}")
         if response.status != 200:
             raise Refused(response.status, reply.get("error", ""))
@@ -81,6 +81,7 @@ class RemoteRun:
     def feed(self, step: Json, *, last: bool = False) -> bool:
         """Whether to stop."""
         self._steps.append(step)
+        self.stamp = None  # that of an earlier end would hide a stop at this step
         self._sync(judge=not last)
         return self.stopped
 

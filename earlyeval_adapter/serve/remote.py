@@ -7,16 +7,16 @@ import os
 import threading
 import uuid
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from attrs import evolve
 
-from earlyeval_adapter.digest import digest
 from earlyeval_adapter.errors import InputError, SetupError
+from earlyeval_adapter.ledger.records import SweepRecord
 from earlyeval_adapter.live.guard import log
-from earlyeval_adapter.live.monitor import Monitor, job_token
+from earlyeval_adapter.live.monitor import Monitor
 from earlyeval_adapter.live.sweep import Sweep
 from earlyeval_adapter.live.watch import Decision, Watch
 from earlyeval_adapter.runs.common import to_json
@@ -36,7 +36,7 @@ class RemoteMonitor(Monitor):
         token = token or os.environ.get("EARLYEVAL_TOKEN", "").strip()
         if not url.startswith(("http://", "https://")):
             raise InputError(f"the server's address must start with http:// or https://: {url!r}")
-        if not token:
+        if not (token and token.isprintable()):  # else the HTTP library's error would quote it
             raise InputError(f"{url}: set EARLYEVAL_TOKEN to the server's token")
         if not self.name:
             raise InputError(f"{url}: shards are joined by name, so give each the same --sweep")
@@ -56,24 +56,8 @@ class RemoteMonitor(Monitor):
         except (Unreachable, Refused) as error:
             raise SetupError(f"{self.client.url}: {error}") from error
 
-    def sweep(
-        self,
-        name: str | None = None,
-        *,
-        config: Mapping[str, object] | None = None,
-        folder: str | Path | None = None,
-        host: str = "",
-        agent: str = "",
-        graded: bool = True,
-    ) -> Sweep:
-        path = Path(folder).absolute() if folder else None
-        job = job_token(path) if path else ""
-        # A configuration can hold keys, so only its digest leaves the machine.
-        named: Json = {"name": name or self.name, "config": {"digest": digest(config or {})}}
-        named |= {"host": host, "agent": agent, "graded": graded}
-        id = digest(named)[:12]
-        with self._lock:
-            return self.opened.setdefault((id, job), _Sweep(self, id, named, job, path))
+    def _new_sweep(self, about: SweepRecord, job: str, folder: Path | None) -> Sweep:
+        return _Sweep(self, about, job, folder)
 
     def deliver(self, *sends: Callable[[], object]) -> None:
         """Send these in order, after all that the server has missed."""
@@ -99,10 +83,15 @@ class _Sweep(Sweep):
     monitor: RemoteMonitor
 
     def __init__(
-        self, monitor: RemoteMonitor, id: str, named: Json, job: str, folder: Path | None
+        self, monitor: RemoteMonitor, about: SweepRecord, job: str, folder: Path | None
     ) -> None:
-        super().__init__(monitor, id, named["name"], job=job, folder=folder)
-        self._named = named
+        super().__init__(monitor, about, job, folder)
+        # The id stands for the configuration, which can hold keys and so stays on this machine.
+        self._named: Json = {"name": about.name, "config": {"digest": about.id}}
+        self._named |= {"host": about.host, "agent": about.agent}
+
+    def open(self, *, graded: bool) -> None:
+        self._named["graded"] = graded
 
     def watch(
         self,
@@ -114,18 +103,19 @@ class _Sweep(Sweep):
     ) -> Watch:
         self.monitor.deliver()
         run = run or uuid.uuid4().hex
-        start = self._about(run)
-        start |= {"task": task or self.monitor.task or "", "prompt": prompt, "checksum": checksum}
+        start = self._naming(run)
+        task = str(task or self.monitor.task or "")
+        start |= {"task": task, "prompt": prompt, "checksum": checksum}
         return _Watch(self, run, RemoteRun(self.monitor.client, **start))
 
-    def grade(self, run: str, resolved: bool) -> None:
-        body = self._about(run) | {"resolved": bool(resolved)}
+    def _grade(self, run: str, resolved: bool) -> None:
+        body = self._naming(run) | {"resolved": resolved}
         self.monitor.deliver(lambda: self.monitor.client.post("grade", body))
 
     def discard(self, run: str) -> None:
-        self.monitor.deliver(lambda: self.monitor.client.post("discard", self._about(run)))
+        self.monitor.deliver(lambda: self.monitor.client.post("discard", self._naming(run)))
 
-    def _about(self, run: str) -> Json:
+    def _naming(self, run: str) -> Json:
         # Two shards may give a run the same name.
         return {"sweep": self._named, "run": f"{self.job[:8]}/{run}" if self.job else run}
 
@@ -153,9 +143,10 @@ class _Watch(Watch):
             if not (self._remote.stamp or self._remote.refused):
                 raise Unreachable
 
-        if not self._ended:
+        if not self._ended or (completed and self.stopped):
             self._ended = True
             self._remote.stopped &= not completed
+            self._remote.stamp = None
             self.sweep.monitor.deliver(send)
 
     def stamp(self) -> dict[str, Any]:
@@ -166,4 +157,5 @@ class _Watch(Watch):
             self.sweep.monitor.deliver()  # a late discard must not hit the run that replaced it
             for step in steps if self._scoring else ():
                 self._meter.add(step)
+                self._ended = False  # a conversation can go on after it has ended a turn
                 self._remote.feed(to_json(step), last=not judge)

@@ -160,3 +160,32 @@ def test_a_stop_that_cannot_be_recorded_does_not_happen(eager, monkeypatch):
     watch = eager().sweep("s").watch(HARD)
     monkeypatch.setattr(Ledger, "save", lambda *_: 1 / 0)
     assert not drive(watch).stop
+
+
+def test_a_sweep_that_could_not_be_recorded_at_first_is_before_any_stop(eager, monkeypatch):
+    monkeypatch.delenv("EARLYEVAL_STRICT")
+    monitor = eager()
+    with monkeypatch.context() as locked:
+        locked.setattr(Ledger, "save_sweep", lambda *_: 1 / 0)
+        sweep = monitor.sweep("s")
+        assert not drive(sweep.watch(HARD)).stop
+    assert drive(sweep.watch(HARD)).stop
+    assert monitor.ledger.find_sweep("s").id == sweep.id
+
+
+@pytest.mark.parametrize("result", [None, "false", 0.5, {"resolved": False}])
+def test_only_true_or_false_is_an_outcome(eager, monkeypatch, caplog, result):
+    monkeypatch.delenv("EARLYEVAL_STRICT")
+    sweep = eager().sweep("s")
+    sweep.watch(HARD, run="r").grade(result)
+    assert sweep.record("r").outcome is None
+    assert "an outcome is true or false" in caplog.text
+    sweep.grade("r", 1.0)
+    assert sweep.record("r").outcome is True
+
+
+def test_mistakes_in_the_api_are_named(eager, tmp_path, caplog):
+    with pytest.raises(EarlyEvalError, match="config must hold only JSON values"):
+        eager().sweep("s", config={"prompt": tmp_path})
+    eager().sweep("s").grade("misspelt", True)
+    assert "no run is named 'misspelt'" in caplog.text

@@ -272,6 +272,21 @@ def test_shards_share_the_warm_up_and_the_kill_switch(model, tmp_path):
     assert [run.attempt for run in records(monitor).values() if run.task == "hard-0"] == [1, 2]
 
 
+def test_a_stop_in_a_later_turn_of_a_conversation_is_stamped(url, monitor):
+    watch = shard(url).sweep().watch("hard-0", run="r")
+    watch.feed(STEP)
+    watch.end()
+    assert not watch.stamp()["stopped"]
+    assert [watch.feed(STEP).stop for _ in range(2)] == [False, True]
+    assert watch.stamp()["stopped"]
+    watch.end()
+    assert (watch.stamp()["stopped"], watch.stamp()["step"]) == (True, 3)
+
+    watch.end(completed=True)
+    assert not watch.stamp()["stopped"]
+    assert not records(monitor)["r"].stopped
+
+
 def test_a_shard_fails_loudly_at_its_start(url, monkeypatch):
     with pytest.raises(SetupError, match="wrong or missing token"):
         shard(url, "wrong").check()
@@ -279,6 +294,10 @@ def test_a_shard_fails_loudly_at_its_start(url, monkeypatch):
         RemoteMonitor(url, TOKEN)
     with pytest.raises(InputError, match="http://"):
         shard(urlsplit(url).netloc)
+    with pytest.raises(InputError, match="EARLYEVAL_TOKEN"):
+        shard(url, "pasted over\ntwo lines")
+    with pytest.raises(SetupError, match="Invalid IPv6"):
+        shard("http://[::1").check()
     monkeypatch.delenv("EARLYEVAL_TOKEN")
     with pytest.raises(InputError, match="EARLYEVAL_TOKEN"):
         RemoteMonitor(url, sweep="shared")
