@@ -1,0 +1,51 @@
+"""Files as earlier releases wrote them, a folder for each format. Never regenerate one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from earlyeval_adapter import Monitor, load_policy
+from earlyeval_adapter.cli import main
+from earlyeval_adapter.runs.common import to_json
+from earlyeval_adapter.runs.read import read_sweeps
+
+FIRST = Path(__file__).parent / "1"
+
+
+def runs():
+    [sweep] = read_sweeps([FIRST / "runs.jsonl"], lambda run: run)
+    return [run for _, run in sweep.runs]
+
+
+def test_converted_runs_open_whole():
+    lines = (FIRST / "runs.jsonl").read_text().splitlines()
+    assert json.loads(json.dumps([to_json(run) for run in runs()])) == [*map(json.loads, lines)]
+
+
+def test_a_policy_keeps_its_id():
+    assert load_policy(FIRST / "policy.toml").id == "stored@2+867ccc0c"
+
+
+@pytest.mark.parametrize(
+    ("id", "scores"),
+    [("default+e98ce243555d", (0.31746, 0.68254)), ("paper+187e32d8c730", (0.26925, 0.53479))],
+)
+def test_a_model_gives_the_scores_that_it_gave(id, scores):
+    run = runs()[1]
+    watch = Monitor(FIRST / f"{id.partition('+')[0]}.model").sweep().watch(run.task)
+    watch.catch_up(run.steps)
+    assert watch.decision.model == id
+    assert (watch.decision.success, watch.decision.failure) == pytest.approx(scores, abs=1e-4)
+
+
+def test_a_ledger_reports_and_its_sweep_continues(home):
+    home.mkdir()
+    shutil.copy(FIRST / "ledger.sqlite", home)
+    [report] = json.loads(CliRunner().invoke(main, ["report", "--json"]).stdout)["sweeps"]
+    assert [report["counts"][key] for key in ("runs", "graded", "stopped")] == [3, 1, 2]
+    sweep = Monitor(FIRST / "default.model", FIRST / "policy.toml").sweep("stored")
+    assert [record.flag and record.flag.step for record in sweep.records()] == [3, None, 5]
+    assert sweep.watch("task-00").record.attempt == 2
