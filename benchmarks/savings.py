@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -39,6 +40,7 @@ HEADERS = {
     "Shipped policies": ["Policy", "Order", "Saved, wrong", "Largest drift"],
     "Sweeps under dual": ["Sweep", "Runs", "Passed", "Paper", "Default", "Drift"],
     "Other settings under dual": ["New scaffold", "Job of 89", "Job of 20"],
+    "History under dual, with no table": ["Sweeps", "Saved, wrong"],
     "Checks": ["Broken", "Broken from 50", "Strong loses", "Gain shown", "Flips felt"],
     "AUC within sweep and task": ["Step", "Pairs", "Paper", "Default"],
 }
@@ -106,6 +108,21 @@ def settings_row(corpus: Path, case: Case, folds: Sequence[Fold]) -> Row:
     return "Other settings under dual", [unseen, job(89), job(20)]
 
 
+def history_rows(corpus: Path, case: Case, folds: Sequence[Fold]) -> Iterator[Row]:
+    """Each third of the sweeps, judged by a model of a few of the others, drawn at random."""
+    names = [fold.name for fold in sorted(folds, key=pass_rate)]
+    trainer = evolve(case, outcomes=None).trainer(corpus)
+    for size in (1, 2, 4, 7) if len(checks.large(folds)) >= 10 else ():
+        judged = []
+        for third in range(3):
+            held = names[third::3]
+            used = held + random.Random(third).sample([n for n in names if n not in held], size)
+            sweeps = [sweep for sweep in case.sweeps(corpus) if sweep.name in used]
+            judged += leave_out(sweeps, trainer, groups=[held])
+        point = pooled(replays(judged, "dual", case.labels))
+        yield "History under dual, with no table", [str(size), _pair(point)]
+
+
 def checks_row(corpus: Path, case: Case, folds: Sequence[Fold]) -> Row:
     strongest = sorted(checks.large(folds), key=pass_rate)[-3:]
     shown = [gain for fold in checks.large(folds) if (gain := checks.gain_shown(fold)) is not None]
@@ -145,10 +162,12 @@ def main(corpus: Path, only: tuple[str, ...], cache: str | None) -> None:
             frontier_row(case, folds, paper),
             *policy_rows(case, folds, paper),
             settings_row(corpus, case, folds),
+            *history_rows(corpus, case, folds),
             checks_row(corpus, case, folds),
             *auc_rows(folds, paper),
         ):
             tables[title].append([case.name, *cells])
+        click.echo(f"Measured {case.name}.", err=True)
     for title, rows in tables.items():
         headers = ["Corpus", *HEADERS[title]]
         click.echo(f"\n{title}\n")
