@@ -23,8 +23,9 @@ def main(server, repository, outputs, *arguments):
     run_infer.SWEBenchEvaluation.get_source_repo_path = lambda self, instance: repository
     run_infer.create_agent_context = lambda: None  # it would clone the public skills
     if part := os.environ.get("TEST_FAULT"):
+        from support import inject  # the checkout has a `tests` of its own
+
         from earlyeval_adapter.live.monitor import launched
-        from tests.openhands.support import inject
 
         inject(part, launched(), setattr)
     for output in outputs.split(","):

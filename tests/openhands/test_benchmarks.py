@@ -26,7 +26,7 @@ if not support.release("swebench"):
 HERE = Path(__file__).parent
 # Their checkout has a sitecustomize of its own.
 PYTHON = ["sh", "-c", 'PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$0 exec "$@"']
-PYTHON += [os.pathsep.join([CHECKOUT, str(HERE.parent.parent)]), sys.executable]
+PYTHON += [CHECKOUT, sys.executable]
 #: Asks a question at step 3, which the fake user answers.
 ASKS = "hard-1"
 #: These change nothing, so the critic has them run three times.

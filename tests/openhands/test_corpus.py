@@ -104,9 +104,12 @@ def test_live_and_replay_stop_at_the_same_step_with_the_same_scores(corpus, tmp_
         decisions, sent = live(run, monitor, tmp_path)
         steps, last = played.record.usage.steps, decisions[-1]
         assert (last.stop, last.step, sent) == (played.record.stopped, steps, steps), run.task
+        # A finished run's last step is never judged, and the SDK's finish tool is not V0's.
+        judged = steps if last.stop else steps - 1
         for head in ("success", "failure"):
-            expected = getattr(played.scores, head)[:steps].tolist()
-            assert [getattr(d, head) for d in decisions] == pytest.approx(expected), run.task
+            expected = getattr(played.scores, head)[:judged].tolist()
+            scores = [getattr(decision, head) for decision in decisions[:judged]]
+            assert scores == pytest.approx(expected), run.task
         stops.append(steps if last.stop else None)
     print("stopped at", stops)
     assert None in stops and any(stops), "the sample must have runs of both kinds"

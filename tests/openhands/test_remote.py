@@ -42,6 +42,7 @@ def converse(server, llm, tmp_path):
         folder.mkdir(exist_ok=True)
         workspace = Workspace(host=server, working_dir=str(folder))
         agent = support.agent(llm)
+        options["delete_on_close"] = False  # server 1.34 can hang on many deletions at once
         conversation = Conversation(agent, workspace=workspace, visualizer=None, **options)
         conversation.folder = folder
         made.append(conversation)
@@ -133,7 +134,7 @@ def test_repeated_events_count_once(converse, llm, monitor):
 def test_a_second_client_rebuilds_the_run(converse, llm, model):
     monitor = Monitor(model, "dual", settings=EAGER)
     llm.script = script({2: lambda: reply("What now?")})
-    first = converse(delete_on_close=False)
+    first = converse()
     first.run(timeout=120)
     second = converse("Go on", first.folder, conversation_id=first.id)
     watcher = watch(second, monitor, task="hard-0")
