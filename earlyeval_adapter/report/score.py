@@ -28,6 +28,8 @@ class Score:
     with_verdicts: float
     #: Each stopped run counted by the host's mark on its half-done work.
     host: float
+    #: Stopped runs that the host has not marked here. `host` counts them as not passed.
+    unmarked: int
     #: Unbiased, and so not clipped. None without audits, or if some flags had no chance of one.
     corrected: float | None
     #: Exact, at 95%, for the score with every run finished and graded. None without audits.
@@ -75,6 +77,7 @@ def score(records: Iterable[RunRecord], *, tripped: bool = False) -> Score | Non
         basis=basis,
         with_verdicts=with_verdicts * point,
         host=(passed + sum(run.partial is True for run in stops)) * point,
+        unmarked=sum(run.partial is None for run in stops),
         corrected=corrected,
         interval=interval,
         range=(passed * point, (passed + unknown) * point),

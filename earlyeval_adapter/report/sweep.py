@@ -107,6 +107,7 @@ def summarise(
 ) -> Report:
     """`heads` narrows the gate to some directions."""
     counts = count(records)
+    shadowed = counts.audits and not any(run.stopped or run.hold == "reopened" for run in records)
     launches = {run.launch for run in records} - {""}
     own = (f for f in faults if f.sweep == sweep.id or (not f.sweep and f.launch in launches))
     return Report(
@@ -116,7 +117,7 @@ def summarise(
         score=score(records, tripped=bool(sweep.tripped)),
         jobs=_jobs(records, tripped=bool(sweep.tripped)),
         savings=savings.estimated(records) if counts.stopped else None,
-        would_save=savings.if_enforced(records) if counts.audits and not counts.stopped else None,
+        would_save=savings.if_enforced(records) if shadowed else None,
         gate=gate(sweep, records, heads),
         faults=dict(Counter(fault.kind for fault in own)),
     )

@@ -66,7 +66,7 @@ def score_table(score: Score | None) -> Table | None:
         return None
     rows = [
         ["With verdicts", percent(score.with_verdicts), None],
-        ["The host's own", percent(score.host), None],
+        ["The host's own" + (", at least" if score.unmarked else ""), percent(score.host), None],
     ]
     if score.interval:
         rows.append(["Unbiased, from the audits", percent(score.corrected), span(score.interval)])

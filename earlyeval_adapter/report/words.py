@@ -83,6 +83,8 @@ def savings_line(report: Report) -> str:
         return f"The stops saved about {saved(report.savings)} (an estimate)."
     if report.counts.stopped:
         return "What the stops saved is unknown: too few flagged runs finished to tell."
+    if any(run.hold == "reopened" for run in report.records):
+        return "Nothing was saved: the stopped runs were reopened."
     if report.would_save:
         return f"Nothing was stopped. Stopping at the flags would save {saved(report.would_save)}."
     return "Nothing was stopped."
@@ -120,7 +122,8 @@ def _headline(score: Score | None, counts: Counts, scope: str = "") -> Iterator[
     else:
         bounds = f"no audit checks them; whatever they would have done: {span(score.range)}"
     if score.basis == "full":
-        yield f"{lead}."
+        most = f", or up to {score.range[1]:.1f}% with every run graded" if counts.ungraded else ""
+        yield f"{lead}{most}."
     elif score.basis == "corrected":
         yield f"{lead}, corrected by the audits ({bounds})."
         yield f"The audits contradict the score with verdicts, {score.with_verdicts:.1f}%."
@@ -135,7 +138,7 @@ def _advice(score: Score | None, counts: Counts) -> Iterator[str]:
     use = f"Use {score.headline:.1f}%"
     if score.basis == "full":
         yield "No run was stopped, so the host's own score stands."
-    elif counts.ungraded:  # some hosts leave these out, so its figure is not known here
+    elif counts.ungraded or score.unmarked:  # what the host makes of these is not known here
         yield f"{use} and not the host's own score, which takes stopped runs for finished ones."
     elif round(score.host, 1) == round(score.headline, 1):
         yield f"{use}. The host's own score is the same."

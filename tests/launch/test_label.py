@@ -143,7 +143,8 @@ def test_there_is_no_score_until_the_reopened_runs_have_ended(model, play):
 
     cli("reopen", "out")
     assert waiting() == (1, None, [50, 100])
-    assert "waits for 1 reopened run" in CliRunner().invoke(main, ["report"]).output
+    text = CliRunner().invoke(main, ["report"]).output
+    assert "waits for 1 reopened run" in text and "Nothing was saved" in text
     again = sweep.watch("hard-0")
     assert waiting() == (1, None, [50, 100])
     again.grade(False)

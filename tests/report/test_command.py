@@ -43,7 +43,8 @@ def test_a_live_sweep_from_start_to_report(tmp_path):
 def test_it_says_which_score_to_use_and_what_went_wrong(home):
     proven = stops(1, partial=True, task="lucky")
     missed = audits(1, True, task="underrated")
-    save(home, runs(40, True) + stops(30, "success") + proven + missed + audits(28, False))
+    hasty = stops(30, "success", partial=False)
+    save(home, runs(40, True) + hasty + proven + missed + audits(28, False))
     text = report()
     assert "Use 71.0% and not the host's own score, 42.0%" in text
     assert "(an estimate)" in text
@@ -111,9 +112,15 @@ def test_the_latest_job_is_not_lost_among_those_that_a_name_joins(home, tmp_path
     assert "  Score of /jobs/monday alone: 100.0%." in lines
 
 
-def test_no_figure_is_put_in_the_mouth_of_a_host_that_may_leave_runs_out(home):
-    save(home, runs(10, True) + stops(9, partial=False) + runs(1))
+@pytest.mark.parametrize("rest", [stops(10), stops(9, partial=False) + runs(1)])
+def test_no_figure_is_quoted_for_a_host_whose_marks_are_missing(home, rest):
+    save(home, runs(10, True) + rest)
     assert "Use 50.0% and not the host's own score, which" in report()
+
+
+def test_a_few_ungraded_runs_show_in_the_headline(home):
+    save(home, runs(10, True) + runs(8, False) + runs(2))
+    assert "Score: 50.0%, or up to 60.0% with every run graded." in report()
 
 
 def test_a_tripped_breaker_says_why(home):
