@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from functools import wraps
 from pathlib import Path
 from typing import Any
 
 from earlyeval_adapter.errors import SetupError
 from earlyeval_adapter.live.guard import log
 from earlyeval_adapter.live.monitor import Monitor, launched
+from earlyeval_adapter.live.patch import around
 from earlyeval_adapter.live.watch import Watch
 from earlyeval_adapter.runs.chat import prompt_of
 from earlyeval_mini_swe_agent.read import HARBORS_COPY
@@ -29,41 +29,37 @@ def hook() -> None:
         raise SetupError(f"mini-swe-agent {__version__} cannot be watched; it must be 2.x")
     if hasattr(DefaultAgent, "_earlyeval"):
         return
+    DefaultAgent._earlyeval = False
+    around(DefaultAgent, "run", _run)
+    around(DefaultAgent, "query", _query)
+    around(DefaultAgent, "serialize", _serialize)
+
+
+def _run(run: Any, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
+    agent._earlyeval = None
+    try:
+        return run(agent, *args, **kwargs)
+    finally:
+        if agent._earlyeval:
+            agent._earlyeval.end()
+
+
+def _query(query: Any, agent: Any, /, *args: Any, **kwargs: Any) -> Any:
     from minisweagent.exceptions import InterruptAgentFlow
 
-    run, query, serialize = DefaultAgent.run, DefaultAgent.query, DefaultAgent.serialize
+    if agent._earlyeval is None:  # only now are the prompt's messages there
+        agent._earlyeval = _start(agent) or False
+    if agent._earlyeval and agent._earlyeval.should_stop():
+        # Not LimitsExceeded, on which the interactive agent asks for higher limits.
+        extra = {"exit_status": EXIT_STATUS, "submission": ""}
+        raise InterruptAgentFlow({"role": "exit", "content": EXIT_STATUS, "extra": extra})
+    return query(agent, *args, **kwargs)
 
-    @wraps(run)
-    def watched_run(agent: Any, *args: Any, **kwargs: Any) -> Any:
-        agent._earlyeval = None
-        try:
-            return run(agent, *args, **kwargs)
-        finally:
-            if agent._earlyeval:
-                agent._earlyeval.end()
 
-    @wraps(query)
-    def watched_query(agent: Any, *args: Any, **kwargs: Any) -> Any:
-        if agent._earlyeval is None:  # only now are the prompt's messages there
-            agent._earlyeval = _start(agent) or False
-        if agent._earlyeval and agent._earlyeval.should_stop():
-            # Not LimitsExceeded, on which the interactive agent asks for higher limits.
-            extra = {"exit_status": EXIT_STATUS, "submission": ""}
-            raise InterruptAgentFlow({"role": "exit", "content": EXIT_STATUS, "extra": extra})
-        return query(agent, *args, **kwargs)
-
-    @wraps(serialize)
-    def stamped(agent: Any, *extras: Any) -> Any:
-        if agent._earlyeval:
-            extras = (*extras, {"info": {"earlyeval": agent._earlyeval.stamp()}})
-        return serialize(agent, *extras)
-
-    DefaultAgent._earlyeval = False
-    DefaultAgent.run, DefaultAgent.query, DefaultAgent.serialize = (
-        watched_run,
-        watched_query,
-        stamped,
-    )
+def _serialize(serialize: Any, agent: Any, *extras: Any) -> Any:
+    if agent._earlyeval:
+        extras = (*extras, {"info": {"earlyeval": agent._earlyeval.stamp()}})
+    return serialize(agent, *extras)
 
 
 class _Watcher:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from earlyeval_adapter.adapter import Adapter, Source
 from earlyeval_terminal_bench import episodes, trials
+from earlyeval_terminal_bench.host import HOST
 
 
 def _find(path: Path) -> Source | None:
@@ -11,7 +12,7 @@ def _find(path: Path) -> Source | None:
 
 
 adapter = Adapter(
-    name="terminal-bench",
+    name=HOST,
     find=_find,
     hooks={
         "harbor.job": "earlyeval_terminal_bench.plugin:hook",

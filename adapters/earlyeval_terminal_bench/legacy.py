@@ -12,11 +12,12 @@ from typing import Any
 
 from earlyeval_adapter.errors import SetupError
 from earlyeval_adapter.live.monitor import launched
+from earlyeval_adapter.live.patch import around, require
 from earlyeval_adapter.live.sweep import Sweep
 from earlyeval_adapter.live.watch import Watch
 from earlyeval_adapter.runs.files import read_json
 from earlyeval_terminal_bench import episodes
-from earlyeval_terminal_bench.patching import Stop, around, require, starting
+from earlyeval_terminal_bench.host import HOST, TESTED, Stop, starting
 from earlyeval_terminal_bench.resume import reconcile
 
 
@@ -36,14 +37,15 @@ def _attach(harness: Any) -> None:
     from terminal_bench.agents.terminus_1 import Terminus
     from terminal_bench.agents.terminus_2 import Terminus2
 
-    require(harness, "_agent_class", "_run_agent", "_execute_single_trial", "_run_path")
+    private = ("_agent_class", "_run_agent", "_execute_single_trial", "_run_path")
+    require(harness, *private, tested=TESTED)
     agent, folder = harness._agent_class, harness._run_path
     if not issubclass(agent, Terminus | Terminus2):
         raise SetupError(f"under tb only Terminus can be watched, and this is {agent.name()}")
-    require(agent, "_run_agent_loop", "_handle_llm_interaction")
+    require(agent, "_run_agent_loop", "_handle_llm_interaction", tested=TESTED)
     limits = [harness._global_timeout_multiplier, harness._global_agent_timeout_sec]
     sweep = launched().sweep(
-        host="terminal-bench",
+        host=HOST,
         folder=folder,
         config={"agent": agent.name(), "options": harness._agent_kwargs, "limits": limits},
         agent=", ".join(filter(None, [agent.name(), harness._model_name])),
@@ -64,7 +66,11 @@ def _attach(harness: Any) -> None:
 
     def execute_trial(method: Any, *args: Any, **kwargs: Any) -> Any:
         result = method(*args, **kwargs)
-        sweep.grade(result.trial_name, bool(result.is_resolved))
+        with sweep.guard("end"):
+            if sweep.record(result.trial_name) or result.agent_started_at:
+                sweep.grade(result.trial_name, bool(result.is_resolved))
+            else:  # tb counts a sandbox that never came up, but that says nothing of the agent
+                sweep.watch(result.task_id, run=result.trial_name).end()
         return result
 
     around(harness, "_run_agent", run_agent)

@@ -10,12 +10,14 @@ from typing import Any
 from earlyeval_adapter.errors import InputError, SetupError
 from earlyeval_adapter.live.guard import log
 from earlyeval_adapter.live.monitor import Monitor, launched
+from earlyeval_adapter.live.patch import around, require
 from earlyeval_adapter.live.sweep import Sweep
 from earlyeval_adapter.models.file import load_model
 from earlyeval_adapter.policy.load import load_policy
 from earlyeval_adapter.runs.files import read_json
+from earlyeval_adapter.text import plain
 from earlyeval_terminal_bench import installed, terminus
-from earlyeval_terminal_bench.patching import around, require, starting
+from earlyeval_terminal_bench.host import HOST, TESTED, starting
 from earlyeval_terminal_bench.resume import reconcile
 from earlyeval_terminal_bench.trials import outcome_of, read_trial
 from earlyeval_terminal_bench.watched import WatchedTrial
@@ -63,7 +65,6 @@ class EarlyEvalPlugin:
 
     async def on_job_end(self, job_result: Any) -> None:
         """Say which score to use. Nothing else waits for this: Harbor skips it after a crash."""
-        from earlyeval_adapter.cli._shared import plain
         from earlyeval_adapter.report.sweep import read_report
         from earlyeval_adapter.report.words import launch_lines
 
@@ -110,9 +111,9 @@ def _attach(job: Any, monitor: Monitor) -> None:
 
     if not monitor.watching:
         return
-    require(job, "_trial_configs", "_trial_queue")
-    require(job._trial_queue, "_setup_hooks")
-    require(Trial, "_sync_agent_output")
+    require(job, "_trial_configs", "_trial_queue", tested=TESTED)
+    require(job._trial_queue, "_setup_hooks", tested=TESTED)
+    require(Trial, "_sync_agent_output", tested=TESTED)
     plans = {
         config.trial_name: (_way_to_watch(config), _sweep(monitor, job, config))
         for config in job._trial_configs
@@ -149,7 +150,7 @@ def _way_to_watch(config: Any) -> Any:
 def _sweep(monitor: Monitor, job: Any, config: Any) -> Sweep:
     agent = config.agent
     return monitor.sweep(
-        host="terminal-bench",
+        host=HOST,
         folder=job.job_dir,
         # Without defaults, which a new release of Harbor adds to.
         config=config.model_dump(

@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
 
-from earlyeval_adapter.errors import InputError
-
 
 def reopen(folder: Path, runs: Iterable[str]) -> None:
     """Move these trials out of the job. Nothing is deleted."""
@@ -20,10 +18,7 @@ def reopen(folder: Path, runs: Iterable[str]) -> None:
     # Beside the job, since Harbor's resume deletes folders that it does not know. Hidden, so that
     # it is not read as a sweep.
     aside = folder.with_name(f".{folder.name}.stopped")
-    try:
-        for path in sorted(moving):
-            aside.mkdir(exist_ok=True)
-            places = (aside / f"{path.name}.{number}" for number in count(1))
-            path.rename(next(place for place in places if not place.exists()))
-    except OSError as error:
-        raise InputError(f"{error.filename}: {error.strerror}") from error
+    for path in sorted(moving):
+        aside.mkdir(exist_ok=True)
+        places = (aside / f"{path.name}.{number}" for number in count(1))
+        path.rename(next(place for place in places if not place.exists()))

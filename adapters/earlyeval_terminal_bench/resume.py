@@ -32,4 +32,5 @@ def reconcile(
                     run.task, run=folder.name, prompt=run.prompt, checksum=run.checksum
                 ) as watch:
                     watch.catch_up(run.steps)
-        sweep.grade(folder.name, mark)
+        if runs or (record and record.usage.steps):  # else the agent never began
+            sweep.grade(folder.name, mark)

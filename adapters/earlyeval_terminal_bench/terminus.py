@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from earlyeval_adapter.live.patch import around, require
 from earlyeval_terminal_bench import atif
-from earlyeval_terminal_bench.patching import Stop, around, require
+from earlyeval_terminal_bench.host import TESTED, Stop
 from earlyeval_terminal_bench.watched import WatchedTrial
 
 # Summarising comes first in a step and makes three requests, but it can be switched off.
@@ -19,7 +20,7 @@ _BULK = {"metrics": {"prompt_token_ids", "completion_token_ids", "logprobs"}}
 
 
 def watcher(agent: type) -> Callable[[WatchedTrial], object]:
-    require(agent, "_run_agent_loop", *_GATES)
+    require(agent, "_run_agent_loop", *_GATES, tested=TESTED)
     return _Gate
 
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+from earlyeval_adapter.live.patch import around
 from earlyeval_adapter.live.sweep import Sweep
 from earlyeval_adapter.live.watch import Watch
 from earlyeval_adapter.runs.schema import Step
-from earlyeval_terminal_bench.patching import around
 from earlyeval_terminal_bench.trials import STAMP, outcome_of, task_of
 
 
@@ -22,9 +22,8 @@ class WatchedTrial:
         self.trial = trial
         self._sweep = sweep
         self._watch: Watch | None = None
-        sweep.discard(
-            trial.config.trial_name
-        )  # a retry has the name of the attempt that it deleted
+        # A retry has the name of the attempt that it deleted.
+        sweep.discard(trial.config.trial_name)
         around(trial, "_sync_agent_output", self._stamp)
         trial.add_hook(TrialEvent.END, self._end)
 

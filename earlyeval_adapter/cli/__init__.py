@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from earlyeval_adapter.cli._shared import plain
 from earlyeval_adapter.errors import EarlyEvalError
+from earlyeval_adapter.text import plain
 
 
 class _Commands(click.Group):

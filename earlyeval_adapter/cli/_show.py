@@ -1,22 +1,46 @@
-"""Sentences and tables on a terminal, where text from runs must stay text."""
+"""What the commands print: sentences, tables and JSON."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+import json
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from earlyeval_adapter.cli._shared import FILE, plain, print_table
+from earlyeval_adapter.text import plain
 
 if TYPE_CHECKING:
     from earlyeval_adapter.report.tables import Table
+    from earlyeval_adapter.runs.schema import Skipped
 
 _MOST_ROWS = 20
 
-html_option = click.option(
-    "--html", type=FILE, envvar="EARLYEVAL_HTML", help="Also write one self-contained page."
-)
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value, allow_nan=False))
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, left: int = 1) -> None:
+    """The first `left` columns are text, and the rest figures. None prints as a dash."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for column, header in enumerate(headers):
+        table.add_column(header, justify="left" if column < left else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text("-" if cell is None else plain(cell)) for cell in row))
+    console = Console()
+    # A file or a pipe has no width to wrap to.
+    (console if console.is_terminal else Console(width=1000)).print(table)
+
+
+def say_skipped(skipped: Iterable[Skipped], *, err: bool = True) -> None:
+    for run in skipped:
+        click.echo(plain(f"Skipped {run.path}: {run.reason}"), err=err)
 
 
 def say(lines: Iterable[str], *, lead: bool = False) -> None:
@@ -25,7 +49,7 @@ def say(lines: Iterable[str], *, lead: bool = False) -> None:
         click.secho(plain(line), bold=(lead and not number) or None)
 
 
-def show(table: Table, *, shorten: bool = False) -> None:
+def show_table(table: Table, *, shorten: bool = False) -> None:
     rows = table.rows[:_MOST_ROWS] if shorten else table.rows
     say(["", table.title])
     # On two lines, the headers of figures leave more room for names.

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
 
-from earlyeval_adapter.cli._shared import FILE, plain
-
-if TYPE_CHECKING:
-    from earlyeval_adapter.runs.read import SavedSweep
+from earlyeval_adapter.cli._options import FILE
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _options(_ctx: click.Context, _param: click.Parameter, given: list[str]) -> dict[str, float]:
+def _numbers(_ctx: click.Context, _param: click.Parameter, given: list[str]) -> dict[str, float]:
     pairs = (option.partition("=") for option in given)
     try:
         return {key.strip(): float(value) for key, _, value in pairs}
@@ -52,15 +49,10 @@ def training_options(command: F) -> F:
             "options",
             multiple=True,
             metavar="KEY=NUMBER",
-            callback=_options,
+            callback=_numbers,
             help="Change one setting of the recipe.",
         ),
     ]
     for option in reversed(options):
         command = option(command)
     return command
-
-
-def say_skipped(sweeps: Iterable[SavedSweep[Any]]) -> None:
-    for skipped in (skipped for sweep in sweeps for skipped in sweep.skipped):
-        click.echo(plain(f"Skipped {skipped.path}: {skipped.reason}"), err=True)

@@ -6,14 +6,14 @@ from tempfile import TemporaryFile
 
 import click
 
-from earlyeval_adapter.cli import _shared
-from earlyeval_adapter.cli._training import say_skipped
+from earlyeval_adapter.cli import _options, _show
+from earlyeval_adapter.text import plain
 
 
 @click.command()
-@_shared.paths_argument
-@click.option("-o", "--output", type=_shared.FILE, required=True, help="The file to write.")
-@_shared.json_option
+@_options.paths_argument
+@click.option("-o", "--output", type=_options.FILE, required=True, help="The file to write.")
+@_options.json_option
 def convert(paths: tuple[Path, ...], output: Path, as_json: bool) -> None:
     """Write saved runs in the common schema, a run a line."""
     from attrs import asdict
@@ -23,7 +23,7 @@ def convert(paths: tuple[Path, ...], output: Path, as_json: bool) -> None:
     from earlyeval_adapter.runs.read import read_sweeps
     from earlyeval_adapter.runs.schema import Run
 
-    _shared.refuse_to_overwrite(output, paths)
+    _options.refuse_to_overwrite(output, paths)
     # A sweep's name is known only once all its runs are read, so they wait on disk.
     with TemporaryFile() as waiting:
 
@@ -39,9 +39,9 @@ def convert(paths: tuple[Path, ...], output: Path, as_json: bool) -> None:
                 row = json.loads(waiting.readline()) | {"sweep": run.sweep}
                 file.write(json.dumps(row).encode() + b"\n")
     runs = sum(len(sweep.runs) for sweep in sweeps)
-    say_skipped(sweeps)
+    _show.say_skipped(run for sweep in sweeps for run in sweep.skipped)
     if as_json:
         skipped = [asdict(skipped) for sweep in sweeps for skipped in sweep.skipped]
-        _shared.print_json({"path": str(output), "runs": runs, "skipped": skipped})
+        _show.print_json({"path": str(output), "runs": runs, "skipped": skipped})
     else:
-        click.echo(f"Wrote {runs} runs of {len(sweeps)} sweeps to {_shared.plain(output)}.")
+        click.echo(f"Wrote {runs} runs of {len(sweeps)} sweeps to {plain(output)}.")

@@ -2,17 +2,19 @@ from __future__ import annotations
 
 import click
 
-from earlyeval_adapter.cli import _shared
+from earlyeval_adapter.cli import _options, _show
 
 
 @click.command()
-@_shared.json_option
+@_options.json_option
 def disable(as_json: bool) -> None:
     """Stop all stopping, in sweeps that are already running too."""
     from earlyeval_adapter.ledger.home import Home
 
-    Home().set_disabled(True)
+    home = Home()
+    home.set_disabled(True)
     if as_json:
-        _shared.print_json({"disabled": True})
+        _show.print_json({"disabled": True})
     else:
-        click.echo("No run will be stopped until `earlyeval enable`.")
+        # A sweep with another EARLYEVAL_HOME is out of its reach.
+        _show.say([f"No run recorded in {home.path} will be stopped until `earlyeval enable`."])

@@ -2,17 +2,17 @@ from __future__ import annotations
 
 import click
 
-from earlyeval_adapter.cli import _shared
+from earlyeval_adapter.cli import _options, _show
 
 
 @click.command()
-@_shared.json_option
+@_options.json_option
 def enable(as_json: bool) -> None:
     """Undo `disable`."""
     from earlyeval_adapter.ledger.home import Home
 
     Home().set_disabled(False)
     if as_json:
-        _shared.print_json({"disabled": False})
+        _show.print_json({"disabled": False})
     else:
         click.echo("Policies may stop runs again.")

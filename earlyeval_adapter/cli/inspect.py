@@ -4,13 +4,13 @@ from pathlib import Path
 
 import click
 
-from earlyeval_adapter.cli import _shared
+from earlyeval_adapter.cli import _options, _show
 
 
 @click.command()
-@_shared.paths_argument
-@_shared.jobs_option
-@_shared.json_option
+@_options.paths_argument
+@_options.jobs_option
+@_options.json_option
 def inspect(paths: tuple[Path, ...], jobs: int, as_json: bool) -> None:
     """Show what can be read from saved runs."""
     from attrs import asdict
@@ -31,11 +31,10 @@ def inspect(paths: tuple[Path, ...], jobs: int, as_json: bool) -> None:
         for sweep in sweeps
     ]
     if as_json:
-        _shared.print_json({"sweeps": rows})
+        _show.print_json({"sweeps": rows})
         return
-    _shared.print_table(
+    _show.print_table(
         ["Sweep", "Runs", "Labelled", "Resolved", "Stopped", "Steps", "Skipped"],
         ([*list(row.values())[:-1], len(s.skipped)] for row, s in zip(rows, sweeps, strict=True)),
     )
-    for skipped in (skipped for sweep in sweeps for skipped in sweep.skipped):
-        click.echo(_shared.plain(f"Skipped {skipped.path}: {skipped.reason}"))
+    _show.say_skipped((run for sweep in sweeps for run in sweep.skipped), err=False)

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from earlyeval_adapter.cli import _shared
+from earlyeval_adapter.cli import _options, _show
+from earlyeval_adapter.text import plain
 
 _WORDS = {
     "changed": "changed",
@@ -17,16 +18,16 @@ _WORDS = {
 
 
 @click.command()
-@_shared.paths_argument
+@_options.paths_argument
 @click.option(
     "--sweep",
     metavar="NAME",
     envvar="EARLYEVAL_SWEEP",
     help="The sweep's name or id, if PATH is not in its output folder.",
 )
-@_shared.json_option
+@_options.json_option
 def label(paths: tuple[Path, ...], sweep: str | None, as_json: bool) -> None:
-    """Give a sweep its outcomes, from a grader's report or from graded logs."""
+    """Give a sweep its outcomes, from a grader's report or logs."""
     from attrs import asdict
 
     from earlyeval_adapter.launch.labels import apply, read_labels
@@ -36,11 +37,10 @@ def label(paths: tuple[Path, ...], sweep: str | None, as_json: bool) -> None:
     ledger = Ledger(Home().ledger)
     labels = read_labels(ledger, paths, sweep)
     sweeps = apply(ledger, labels)
-    for skipped in labels.skipped:
-        click.echo(_shared.plain(f"Skipped {skipped.path}: {skipped.reason}"), err=True)
+    _show.say_skipped(labels.skipped)
     if as_json:
-        _shared.print_json({"sweeps": sweeps, "skipped": list(map(asdict, labels.skipped))})
+        _show.print_json({"sweeps": sweeps, "skipped": list(map(asdict, labels.skipped))})
         return
     for row in sweeps:
         rest = "".join(f"; {row[kind]} {words}" for kind, words in _WORDS.items() if row[kind])
-        click.echo(_shared.plain(f"{row['name']} ({row['id']}): {row['labelled']} labelled{rest}."))
+        click.echo(plain(f"{row['name']} ({row['id']}): {row['labelled']} labelled{rest}."))

@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from earlyeval_adapter.cli import _shared
+from earlyeval_adapter.cli import _options, _show
 
 
 @click.command()
 @click.argument("files", nargs=-1, metavar="[FILE]...")
-@_shared.json_option
+@_options.json_option
 def models(files: tuple[str, ...], as_json: bool) -> None:
     """List the bundled models, or describe model files."""
     from earlyeval_adapter.models.file import bundled_models, read_parts
@@ -19,9 +19,9 @@ def models(files: tuple[str, ...], as_json: bool) -> None:
         id, about, _ = read_parts(name)
         rows.append({"name": name, "id": id, "tasks": len(about["tasks"]), **about["card"]})
     if as_json:
-        _shared.print_json({"models": rows})
+        _show.print_json({"models": rows})
         return
-    _shared.print_table(
+    _show.print_table(
         ["Name", "Id", "Tasks", "Sweeps", "Runs", "Agents from tables"],
         (
             [
@@ -42,4 +42,4 @@ def models(files: tuple[str, ...], as_json: bool) -> None:
     if held_out:
         click.echo("\nEach sweep judged by a model of the others, as the mean of five orders:\n")
         headers = ["Name", "Policy", "Outcomes", "Steps saved", "Wrong per 100"]
-        _shared.print_table(headers, held_out, left=3)
+        _show.print_table(headers, held_out, left=3)

@@ -2,11 +2,11 @@ from __future__ import annotations
 
 import click
 
-from earlyeval_adapter.cli import _shared
+from earlyeval_adapter.cli import _options, _show
 
 
 @click.command()
-@_shared.json_option
+@_options.json_option
 def policies(as_json: bool) -> None:
     """List the policies that can be named."""
     from earlyeval_adapter.policy.load import load_policy, policy_files
@@ -14,9 +14,9 @@ def policies(as_json: bool) -> None:
     found = {name: (path, load_policy(path)) for name, path in policy_files().items()}
     if as_json:
         rows = [{**p.values(), "id": p.id, "path": str(path)} for path, p in found.values()]
-        _shared.print_json({"policies": rows})
+        _show.print_json({"policies": rows})
         return
-    _shared.print_table(
+    _show.print_table(
         ["Name", "Id", "Heads", "For", "Enforce"],
         (
             [name, p.id, ", ".join(p.heads) or None, p.description, p.enforce]

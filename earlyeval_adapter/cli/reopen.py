@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from earlyeval_adapter.cli import _shared
+from earlyeval_adapter.cli import _options, _show
+from earlyeval_adapter.text import plain
 
 
 @click.command()
@@ -15,9 +16,9 @@ from earlyeval_adapter.cli import _shared
     type=click.Path(path_type=Path),
     help="Only this one of the jobs that the sweep joins.",
 )
-@_shared.json_option
+@_options.json_option
 def reopen(name: str, job: Path | None, as_json: bool) -> None:
-    """Set stopped runs aside, so that the host's resume runs them in full."""
+    """Set stopped runs aside, for a resume to run them in full."""
     from earlyeval_adapter.launch.reopen import named, reopen
     from earlyeval_adapter.ledger.home import Home
     from earlyeval_adapter.ledger.store import Ledger
@@ -27,10 +28,10 @@ def reopen(name: str, job: Path | None, as_json: bool) -> None:
     done = [(sweep, reopen(ledger, sweep, job)) for sweep in named(ledger, name, job)]
     if as_json:
         rows = [{"id": s.id, "name": s.name, "reopened": [r.run for r in runs]} for s, runs in done]
-        _shared.print_json({"sweeps": rows})
+        _show.print_json({"sweeps": rows})
         return
     for sweep, runs in done:
         line = f"{sweep.name} ({sweep.id}): {some(len(runs), 'stopped run')} set aside."
-        click.echo(_shared.plain(line))
+        click.echo(plain(line))
     if any(runs for _, runs in done):
-        click.echo("Resume the job under `earlyeval run`, and they will run in full.")
+        click.echo("Resume the job with early stopping as before, and they will run in full.")

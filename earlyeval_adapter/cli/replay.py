@@ -6,24 +6,24 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from earlyeval_adapter.cli import _shared
-from earlyeval_adapter.cli._show import html_option, say, show
-from earlyeval_adapter.cli._training import say_skipped, training_options
+from earlyeval_adapter.cli import _options, _show
+from earlyeval_adapter.cli._training import training_options
 from earlyeval_adapter.errors import InputError
+from earlyeval_adapter.text import plain
 
 if TYPE_CHECKING:
     from earlyeval_adapter.replay.summary import Summary
 
 
 @click.command(context_settings={"show_default": True})
-@_shared.paths_argument
+@_options.paths_argument
 @click.option(
     "--model",
     envvar="EARLYEVAL_MODEL",
     help="A file or a bundled model. Without it, each sweep is judged by a model of the others.",
 )
-@_shared.policy_option
-@_shared.set_option
+@_options.policy_option
+@_options.set_option
 @click.option(
     "--labels",
     type=click.Choice(["live", "pilot", "none"]),
@@ -45,10 +45,10 @@ if TYPE_CHECKING:
     envvar="EARLYEVAL_SEED",
     help="For the shuffle and the draw of audits.",
 )
-@html_option
+@_options.html_option
 @training_options
-@_shared.jobs_option
-@_shared.json_option
+@_options.jobs_option
+@_options.json_option
 def replay(
     paths: tuple[Path, ...],
     model: str | None,
@@ -62,7 +62,7 @@ def replay(
     as_json: bool,
     **how: Any,
 ) -> None:
-    """Play saved sweeps as if they ran now, and show savings and errors."""
+    """Show what a policy would save on saved sweeps, and its errors."""
     from attrs import evolve
 
     from earlyeval_adapter.models.file import load_model
@@ -74,11 +74,11 @@ def replay(
 
     if html:
         named = [Path(name) for name in (model, policy, how["base"]) if name]
-        _shared.refuse_to_overwrite(html, [*paths, *named, *how["outcomes"], how["references"]])
+        _options.refuse_to_overwrite(html, [*paths, *named, *how["outcomes"], how["references"]])
     chosen = load_policy(policy, settings)
     judge = load_model(model) if model and _model_wins(how) else Trainer.from_files(**how)
     sweeps = read_traces(paths, judge.recipe, jobs)
-    say_skipped(sweeps)
+    _show.say_skipped(run for sweep in sweeps for run in sweep.skipped)
     if isinstance(judge, Trainer):
         folds = leave_out(sweeps, judge, jobs=jobs)
     else:
@@ -94,7 +94,7 @@ def replay(
 
     try:
         if as_json:
-            _shared.print_json(to_json(summary))
+            _show.print_json(to_json(summary))
         else:
             _print(summary)
     finally:  # `| head` closes stdout, and must not cost the page or the warnings
@@ -104,7 +104,7 @@ def replay(
 
             write_page(html, replay_page(summary))
         for warning in summary.warnings:
-            click.echo(f"earlyeval: {_shared.plain(warning)}", err=True)
+            click.echo(f"earlyeval: {plain(warning)}", err=True)
 
 
 def _model_wins(how: dict[str, Any]) -> bool:
@@ -128,11 +128,11 @@ def _model_wins(how: dict[str, Any]) -> bool:
 def _print(summary: Summary) -> None:
     from earlyeval_adapter.replay import words
 
-    say([*words.answer(summary), words.setting(summary)], lead=True)
-    show(words.savings_table(summary))
+    _show.say([*words.answer(summary), words.setting(summary)], lead=True)
+    _show.show_table(words.savings_table(summary))
     if summary.pooled.shown.labelled:
-        show(words.errors_table(summary))
-        say(filter(None, [words.ranking(summary)]))
-        show(words.baselines_table(summary))
+        _show.show_table(words.errors_table(summary))
+        _show.say(filter(None, [words.ranking(summary)]))
+        _show.show_table(words.baselines_table(summary))
     if wrong := words.wrong_table(summary):
-        show(wrong, shorten=True)
+        _show.show_table(wrong, shorten=True)

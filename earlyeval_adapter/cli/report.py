@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from earlyeval_adapter.cli import _shared
-from earlyeval_adapter.cli._show import html_option, say, show
+from earlyeval_adapter.cli import _options, _show
 from earlyeval_adapter.errors import InputError
 
 if TYPE_CHECKING:
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[SWEEP]...")
-@html_option
+@_options.html_option
 @click.option(
     "--check",
     is_flag=True,
@@ -32,11 +31,11 @@ if TYPE_CHECKING:
     callback=lambda _ctx, _param, head: [head] if head else [],
     help="Check only flags with this verdict. [default: the policy's heads]",
 )
-@_shared.json_option
+@_options.json_option
 def report(
     names: tuple[str, ...], html: Path | None, check: bool, heads: list[str], as_json: bool
 ) -> None:
-    """Show a live sweep's savings and score, and whether to promote its policy.
+    """Show a live sweep's savings and score, and whether to promote.
 
     SWEEP is a name or an id, by default the latest. Further sweeps are compared with the first.
     """
@@ -62,16 +61,16 @@ def report(
     if html:
         from earlyeval_adapter.report.page import report_page, write_page
 
-        _shared.refuse_to_overwrite(html, [home.ledger])
+        _options.refuse_to_overwrite(html, [home.ledger])
         write_page(html, report_page(reports, comparisons))
     if as_json:
         data = _json(reports, comparisons, others)
-        _shared.print_json(data | {"decision": decision, "disabled": home.disabled})
+        _show.print_json(data | {"decision": decision, "disabled": home.disabled})
     else:
         _print(reports, comparisons, check=check)
         _list(others)
         if home.disabled:
-            say(["", "Stopping is disabled. `earlyeval enable` turns it on."])
+            _show.say(["", "Stopping is disabled. `earlyeval enable` turns it on."])
     if check:
         raise SystemExit(EXIT_CODES[decision])
 
@@ -81,18 +80,18 @@ def _print(reports: Sequence[Report], comparisons: Sequence[Comparison], *, chec
 
     names = tables.labels(reports)
     for report in reports:
-        say([""] if report is not reports[0] else [])
-        say([words.title(report), *words.closing_lines(report)], lead=True)
+        _show.say([""] if report is not reports[0] else [])
+        _show.say([words.title(report), *words.closing_lines(report)], lead=True)
         for table in [] if check else tables.report_tables(report):
-            show(table)
-        say([""])
-        say(words.gate_lines(report.gate), lead=True)
+            _show.show_table(table)
+        _show.say([""])
+        _show.say(words.gate_lines(report.gate), lead=True)
     first, *rest = names.values()
     for name, comparison in zip(rest, comparisons, strict=True):
-        say([""])
-        say(words.comparison_lines(comparison, first, name), lead=True)
+        _show.say([""])
+        _show.say(words.comparison_lines(comparison, first, name), lead=True)
         if comparison.finish:
-            show(tables.finish_table(comparison.finish, names), shorten=True)
+            _show.show_table(tables.finish_table(comparison.finish, names), shorten=True)
 
 
 def _list(sweeps: Sequence[SweepRecord]) -> None:
@@ -104,7 +103,7 @@ def _list(sweeps: Sequence[SweepRecord]) -> None:
     ]
     if rows:
         headers = ["Name", "Id", "Agent", "Policy", "Started"]
-        show(Table("Other sweeps", headers, rows, left=5), shorten=True)
+        _show.show_table(Table("Other sweeps", headers, rows, left=5), shorten=True)
 
 
 def _json(

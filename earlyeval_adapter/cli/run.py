@@ -2,16 +2,17 @@ from __future__ import annotations
 
 import click
 
-from earlyeval_adapter.cli import _shared
+from earlyeval_adapter.cli import _options, _show
 from earlyeval_adapter.errors import InputError
+from earlyeval_adapter.text import plain
 
 _STDERR = 2
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--model", default="", envvar="EARLYEVAL_MODEL", help="A file or a bundled model.")
-@_shared.policy_option
-@_shared.set_option
+@_options.policy_option
+@_options.set_option
 @click.option("--sweep", metavar="NAME", help="Name the sweep. Jobs of one name and agent join.")
 @click.option("--task", metavar="ID", help="The task, where the host does not say.")
 @click.option(
@@ -34,7 +35,7 @@ _STDERR = 2
     envvar="EARLYEVAL_SERVER",
     help="Let this `earlyeval serve` judge and record the runs.",
 )
-@_shared.json_option
+@_options.json_option
 @click.argument("command", nargs=-1, required=True, metavar="-- COMMAND...")
 def run(
     model: str,
@@ -80,7 +81,7 @@ def run(
     result = summary(launch)
     with suppress(OSError):  # the terminal or the pipe may have gone
         for line in result["lines"]:
-            click.echo(f"earlyeval: {_shared.plain(line)}", err=True)
+            click.echo(f"earlyeval: {plain(line)}", err=True)
         if as_json:
-            _shared.print_json({"exit_code": code if code >= 0 else 128 - code, **result})
+            _show.print_json({"exit_code": code if code >= 0 else 128 - code, **result})
     exit_like(code)

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import click
 
-from earlyeval_adapter.cli import _shared
+from earlyeval_adapter.cli import _options, _show
 from earlyeval_adapter.errors import InputError
 
 
 @click.command()
 @click.option("--model", envvar="EARLYEVAL_MODEL", help="A model's file, or a bundled one's name.")
-@_shared.policy_option
-@_shared.set_option
+@_options.policy_option
+@_options.set_option
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option(
     "--port",
@@ -22,7 +22,7 @@ from earlyeval_adapter.errors import InputError
     type=click.IntRange(0, 65535),
     help="0 takes a free one.",
 )
-@_shared.json_option
+@_options.json_option
 def serve(
     model: str | None, policy: str, settings: tuple[str, ...], host: str, port: int, as_json: bool
 ) -> None:
@@ -39,7 +39,7 @@ def serve(
     token_file = None if token else monitor.home.path / "token"
     server = Server(handlers(monitor), _kept_token(token_file) if token_file else token, host, port)
     if as_json:
-        _shared.print_json({"url": server.url, "token_file": token_file and str(token_file)})
+        _show.print_json({"url": server.url, "token_file": token_file and str(token_file)})
     else:
         where = token_file or "EARLYEVAL_TOKEN"
         click.echo(f"Serving {monitor.policy.id} at {server.url}. The token is in {where}.")

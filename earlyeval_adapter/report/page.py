@@ -8,12 +8,12 @@ from typing import Any
 
 import jinja2
 
-from earlyeval_adapter.cli._shared import plain
 from earlyeval_adapter.report import charts, curves, tables, words
 from earlyeval_adapter.report.compare import Comparison
 from earlyeval_adapter.report.gate import proven_wrong
 from earlyeval_adapter.report.sweep import Report
 from earlyeval_adapter.runs.files import replacing
+from earlyeval_adapter.text import plain
 
 
 def _text(value: Any) -> Any:

@@ -44,7 +44,9 @@ class Folder:
 
 
 @contextmanager
-def spin_up_terminal(**_):
+def spin_up_terminal(client_container_name, **_):
+    if client_container_name.startswith("no-sandbox"):
+        raise RuntimeError("the image could not be built")
     with tempfile.TemporaryDirectory(prefix="box", ignore_cleanup_errors=True) as root:
         for name in ("logs", "tests"):
             Path(root, name).mkdir()

@@ -86,6 +86,16 @@ def test_terminus_1_stops(new_rig):
     assert run.steps[0].calls[0].arguments["keystrokes"] == "echo again\n"
 
 
+def test_a_trial_whose_sandbox_fails_counts_as_it_does_in_tb(new_rig):
+    rig = new_rig(script)
+
+    rig.run(*prepared(rig, "terminus-2", "no-sandbox", "pass-unknown"))
+
+    assert len(results(rig)) == 2
+    found = {(r.task, r.ended, r.outcome) for r in rig.records()}
+    assert found == {("no-sandbox", True, None), ("pass-unknown", True, True)}
+
+
 def test_other_agents_are_refused(new_rig):
     rig = new_rig(script)
     assert "only Terminus can be watched" in rig.run(*prepared(rig, "nop", "pass-hard"), code=2)
