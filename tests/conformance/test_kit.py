@@ -12,7 +12,7 @@ from attrs import evolve
 from earlyeval_adapter import Run, Watch
 from earlyeval_adapter.adapter import adapters
 from earlyeval_adapter.testing import conformance
-from tests.toolathlon.helpers import earlyeval, settle
+from tests.support import earlyeval, settle
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "adapter"
 

@@ -13,8 +13,8 @@ from earlyeval_adapter.live.monitor import launched
 from earlyeval_adapter.testing import conformance
 from earlyeval_adapter.testing.llm import ScriptedLLM, reply
 from earlyeval_mini_swe_agent import live
-from tests.serve.helpers import served
-from tests.toolathlon.helpers import earlyeval, load, records, saved, settle
+from tests.serve.support import served
+from tests.support import earlyeval, load, records, saved, settle
 
 if not find_spec("minisweagent"):
     pytest.skip("mini-swe-agent is not installed", allow_module_level=True)

@@ -21,7 +21,7 @@ from earlyeval_adapter.serve.app import MAX_BYTES
 from earlyeval_adapter.serve.client import Client, Refused, RemoteRun, Unreachable
 from earlyeval_adapter.serve.remote import RemoteMonitor
 from earlyeval_adapter.testing import EAGER, write_model
-from tests.serve.helpers import TOKEN, served
+from tests.serve.support import TOKEN, served
 
 SWEEP = {"name": "shared"}
 STEP = Step(calls=[Call("bash", {"command": "ls"})], observation="a.py")

@@ -16,8 +16,8 @@ import pytest
 
 from earlyeval_adapter.testing import conformance
 from earlyeval_adapter.testing.llm import ScriptedLLM, reply, turn
-from tests.toolathlon import helpers
-from tests.toolathlon.helpers import earlyeval, load, records, saved
+from tests.support import earlyeval, load, records, saved, settle
+from tests.toolathlon import support
 
 SOURCE = os.environ.get("EARLYEVAL_TEST_TOOLATHLON")
 if not SOURCE:
@@ -48,7 +48,7 @@ sys.exit("note 7" not in open(workspace + "/notes.txt").read())
 
 @pytest.fixture
 def llm(monkeypatch):
-    with ScriptedLLM(helpers.take_notes) as llm:
+    with ScriptedLLM(support.take_notes) as llm:
         monkeypatch.setenv("TOOLATHLON_OPENAI_BASE_URL", llm.url)
         monkeypatch.setenv("TOOLATHLON_OPENAI_API_KEY", "none")
         yield llm
@@ -97,7 +97,7 @@ def checkout(tmp_path, monkeypatch, llm):
     (root / "bin/uv").chmod(0o755)
     monkeypatch.setenv("PATH", f"{root / 'bin'}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
-    helpers.settle(monkeypatch, tmp_path)
+    settle(monkeypatch, tmp_path)
     return root
 
 
@@ -136,7 +136,7 @@ def to_run_again(checkout):
 
 
 def assert_one_stopped_and_one_passed(checkout, llm):
-    assert len(llm.requests) == 3 + helpers.STEPS
+    assert len(llm.requests) == 3 + support.STEPS
     log = load(checkout / "dumps/finalpool/hard/traj_log.json")
     assert log["status"] == "interrupted"
     assert log["key_stats"]["earlyeval"]["verdict"] == "failure"
@@ -150,7 +150,7 @@ def assert_one_stopped_and_one_passed(checkout, llm):
     assert {call.tool for step in runs["even"].steps for call in step.calls} == {"notes_add"}
     assert (ledger["hard"].flag.step, ledger["hard"].outcome) == (3, None)
     assert ledger["hard"].usage.input_tokens == log["key_stats"]["input_tokens"] > 0
-    assert (ledger["even"].usage.steps, ledger["even"].outcome) == (helpers.STEPS, True)
+    assert (ledger["even"].usage.steps, ledger["even"].outcome) == (support.STEPS, True)
     assert ledger["hard"].sweep == ledger["even"].sweep
     assert to_run_again(checkout) == []
 
@@ -174,7 +174,7 @@ def test_phased_mode_without_our_package(checkout, llm, tmp_path, monkeypatch):
     assert subprocess.check_output([*git, "status", "--porcelain"]) == b""
 
     kept = ("TOOLATHLON_OPENAI_BASE_URL", "TOOLATHLON_OPENAI_API_KEY")
-    python = helpers.container_python(tmp_path, *kept, "OPENAI_AGENTS_DISABLE_TRACING")
+    python = support.container_python(tmp_path, *kept, "OPENAI_AGENTS_DISABLE_TRACING")
     monkeypatch.setenv("EARLYEVAL_TOOLATHLON_DUMPS", str(checkout / "dumps"))
     commands = []
     for task in ("hard", "even"):

@@ -17,9 +17,10 @@ from earlyeval_adapter.live.monitor import launched
 from earlyeval_adapter.testing import conformance
 from earlyeval_adapter.testing.llm import ScriptedLLM
 from earlyeval_toolathlon import hook, launch, live, outcomes, place
-from tests.serve.helpers import served
-from tests.toolathlon import helpers
-from tests.toolathlon.helpers import STEPS, earlyeval, load, records, saved
+from tests.serve.support import served
+from tests.support import earlyeval, load, records, saved, settle
+from tests.toolathlon import support
+from tests.toolathlon.support import STEPS
 
 pytest.importorskip("agents")
 
@@ -28,13 +29,13 @@ STANDIN = Path(__file__).parent / "standin"
 
 @pytest.fixture
 def llm():
-    with ScriptedLLM(helpers.take_notes) as llm:
+    with ScriptedLLM(support.take_notes) as llm:
         yield llm
 
 
 @pytest.fixture(autouse=True)
 def settings(tmp_path, monkeypatch):
-    helpers.settle(monkeypatch, tmp_path)
+    settle(monkeypatch, tmp_path)
     monkeypatch.setenv("EARLYEVAL_LAUNCH", "test")
     launched.cache_clear()
     yield
@@ -151,7 +152,7 @@ def container(checkout, tmp_path, llm, monkeypatch):
     """A shell command that runs tasks with the placed client alone."""
     place.place(checkout)
     monkeypatch.setenv("EARLYEVAL_TOOLATHLON_DUMPS", str(tmp_path / "dumps"))
-    python = helpers.container_python(tmp_path)
+    python = support.container_python(tmp_path)
     return lambda *tasks, dumps="dumps": (
         f"{python} main.py {llm.url} {tmp_path / dumps} {' '.join(tasks)}"
     )
@@ -191,7 +192,7 @@ def test_a_run_that_outlives_its_server_finishes_and_is_recorded(
     def script(request):
         if len(llm.requests) == 2:
             serving.__exit__(None, None, None)
-        return helpers.take_notes(request)
+        return support.take_notes(request)
 
     llm.script = script
     with outcomes.following("test"):

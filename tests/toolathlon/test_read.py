@@ -5,7 +5,7 @@ import pytest
 from earlyeval_adapter.runs.read import read_sweeps
 from earlyeval_adapter.testing.llm import reply
 from earlyeval_toolathlon.steps import step_of
-from tests.toolathlon.helpers import saved
+from tests.support import saved
 
 MESSAGES = [
     {"role": "user", "content": "Take notes."},
