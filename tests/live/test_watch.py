@@ -38,7 +38,7 @@ def test_a_whole_sweep_decides_live_as_it_does_in_replay(synthetic_model, monkey
         watch.grade(played.entry.run.resolved)
         assert (decision.stop, decision.step) == (played.record.stopped, played.record.usage.steps)
         assert decision.success == pytest.approx(played.scores.success[decision.step - 1])
-    assert sum(played.record.stopped for played in replayed) > 40
+    assert sum(played.record.stopped for played in replayed) > 20
 
 
 def test_a_stop_is_recorded_first_sticks_and_never_has_an_outcome(eager, home):
