@@ -45,7 +45,8 @@ class Ability:
 
     def chances(self) -> Floats:
         """Of every known task."""
-        return self._curves[:-1] @ (_RELIABILITY @ self._weights)
+        chances: Floats = self._curves[:-1] @ (_RELIABILITY @ self._weights)
+        return chances
 
     def untried(self, row: int) -> bool:
         """A rarely solved task on which this agent may be better, and has not been graded."""

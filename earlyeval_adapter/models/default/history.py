@@ -60,7 +60,8 @@ def likelihood(passes: int, attempts: int) -> Floats:
     chance = sigmoid(odds[:, None] + fits)
     curve = (chance**passes * sigmoid(-odds[:, None] - fits) ** (attempts - passes)) @ weights
     cells = ABILITY[:, None, None] * _SLOPE[:, None] + _EASE
-    return np.exp(np.interp(cells.reshape(len(ABILITY), -1), odds, np.log(curve)))
+    table: Floats = np.exp(np.interp(cells, odds, np.log(curve)))
+    return table.reshape(len(ABILITY), -1)
 
 
 @frozen(eq=False)
