@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import ctypes
+import runpy
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import lightgbm
 import numpy as np
-from lightgbm.basic import _LIB, _safe_call  # type: ignore[attr-defined]
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    import lightgbm
 
 #: Repeatable and silent. One thread, because OpenMP's pool hangs after a host forks.
 _PARAMETERS = {
@@ -25,7 +30,29 @@ _PARAMETERS = {
 
 # From LightGBM's c_api.h.
 _RAW_SCORE = 1
+_CONTRIBUTIONS = 3
 _FLOAT64 = 1
+
+
+@cache
+def _library() -> Any:
+    """LightGBM's compiled library, found by its own code.
+
+    Importing the package would load SciPy, scikit-learn and pandas too, for a second or more in
+    every process of a host.
+    """
+    package = find_spec("lightgbm")
+    assert package and package.origin
+    names = runpy.run_path(str(Path(package.origin).with_name("libpath.py")))
+    # Older releases only say where it is.
+    library = names.get("_LIB") or ctypes.CDLL(names["find_lib_path"]()[0])
+    library.LGBM_GetLastError.restype = ctypes.c_char_p
+    return library
+
+
+def _check(code: int) -> None:
+    if code:
+        raise ValueError(f"LightGBM: {_library().LGBM_GetLastError().decode()}")
 
 
 class Trees:
@@ -34,26 +61,35 @@ class Trees:
     def __init__(self, text: bytes) -> None:
         """Check `text` against its digest first: LightGBM kills the process on a cut-off model."""
         self._text = text
-        self._booster = lightgbm.Booster(model_str=text.decode())
-        self._row = np.zeros(self._booster.num_feature())
-        self._row_address = self._row.ctypes.data_as(ctypes.c_void_p)
+        library, booster, count = _library(), ctypes.c_void_p(), ctypes.c_int()
+        outputs = ctypes.byref(count), ctypes.byref(booster)
+        _check(library.LGBM_BoosterLoadModelFromString(text, *outputs))
+        weakref.finalize(self, library.LGBM_BoosterFree, booster).atexit = False
+        _check(library.LGBM_BoosterGetNumFeature(booster, ctypes.byref(count)))
+        self._row, self._result = np.zeros(count.value), np.zeros(count.value + 1)
+        self._buffers = (
+            self._row.ctypes.data_as(ctypes.c_void_p),
+            ctypes.byref(ctypes.c_int64()),
+            self._result.ctypes.data_as(ctypes.c_void_p),
+        )
         self._lock = threading.Lock()
         # `Booster.predict` sets a predictor up on every call, which costs several times more than
         # the trees do. The C API's single-row path sets one up once.
-        self._fast = ctypes.c_void_p()
-        _safe_call(
-            _LIB.LGBM_BoosterPredictForMatSingleRowFastInit(
-                self._booster._handle,
-                _RAW_SCORE,
-                0,  # from the first tree
-                -1,  # to the last
-                _FLOAT64,
-                len(self._row),
-                b"num_threads=1 verbosity=-1",
-                ctypes.byref(self._fast),
+        self._predictors = {_RAW_SCORE: ctypes.c_void_p(), _CONTRIBUTIONS: ctypes.c_void_p()}
+        for kind, predictor in self._predictors.items():
+            _check(
+                library.LGBM_BoosterPredictForMatSingleRowFastInit(
+                    booster,
+                    kind,
+                    0,  # from the first tree
+                    -1,  # to the last
+                    _FLOAT64,
+                    len(self._row),
+                    b"num_threads=1 verbosity=-1",
+                    ctypes.byref(predictor),
+                )
             )
-        )
-        weakref.finalize(self, _LIB.LGBM_FastConfigFree, self._fast).atexit = False
+            weakref.finalize(self, library.LGBM_FastConfigFree, predictor).atexit = False
 
     @classmethod
     def fit(
@@ -66,6 +102,8 @@ class Trees:
         patience: int = 50,
     ) -> Trees:
         """With `validation`, keeps the best round once `patience` more have not improved on it."""
+        import lightgbm
+
         booster = lightgbm.train(
             {**_PARAMETERS, **parameters},
             training,
@@ -83,16 +121,8 @@ class Trees:
 
     def raw(self, rows: NDArray[Any]) -> NDArray[np.float64]:
         """The sum of the trees for each row: a logit, without any `init_score`."""
-        scores = np.empty(len(rows))
-        score, count = ctypes.c_double(), ctypes.c_int64()
-        outputs = ctypes.byref(count), ctypes.byref(score)
-        predict = _LIB.LGBM_BoosterPredictForMatSingleRowFast
         with self._lock:
-            for index, row in enumerate(rows):
-                self._row[:] = row
-                _safe_call(predict(self._fast, self._row_address, *outputs))
-                scores[index] = score.value
-        return scores
+            return np.array([self._predict(_RAW_SCORE, row)[0] for row in rows], float)
 
     def drivers(
         self, row: NDArray[Any], names: Sequence[str], *, sign: int = 1, top: int = 5
@@ -101,9 +131,17 @@ class Trees:
 
         Columns that share a name are summed.
         """
-        shares = self._booster.predict(row[None, :], pred_contrib=True, num_threads=1, verbosity=-1)
+        with self._lock:
+            shares = self._predict(_CONTRIBUTIONS, row)[:-1].tolist()
         totals = dict.fromkeys(names, 0.0)
-        for name, share in zip(names, np.asarray(shares)[0, :-1].tolist(), strict=True):
+        for name, share in zip(names, shares, strict=True):
             totals[name] += sign * share
         ranked = sorted(totals.items(), key=lambda item: -item[1])[:top]
         return {name: total for name, total in ranked if total > 0}
+
+    def _predict(self, kind: int, row: NDArray[Any]) -> NDArray[np.float64]:
+        """Hold the lock until the result has been read: the next call overwrites it."""
+        self._row[:] = row
+        predict = _library().LGBM_BoosterPredictForMatSingleRowFast
+        _check(predict(self._predictors[kind], *self._buffers))
+        return self._result

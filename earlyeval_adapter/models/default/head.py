@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from typing import Self
 
-import lightgbm
 import numpy as np
 from attrs import frozen
 from numpy.typing import NDArray
@@ -45,7 +44,9 @@ class Head:
     def fit(
         cls, rows: Rows, passed: Floats, weight: Floats, prior: Floats, tree_share: float
     ) -> Self:
+        import lightgbm
         from scipy.optimize import minimize
+        from threadpoolctl import threadpool_limits
 
         known = np.ma.masked_invalid(rows.astype(float))
         mean, deviation = known.mean(0).filled(0), known.std(0).filled(0) + 1e-6
@@ -56,7 +57,9 @@ class Head:
             value = weight @ (np.logaddexp(0, odds) - passed * odds) + _RIDGE * line @ line / 2
             return value, standard.T @ (weight * (sigmoid(odds) - passed)) + _RIDGE * line
 
-        line = minimize(loss, np.zeros(len(NAMES)), jac=True, bounds=[(0, None)] * len(NAMES)).x
+        start, bounds = np.zeros(len(NAMES)), [(0, None)] * len(NAMES)
+        with threadpool_limits(1):  # again, for the BLAS that SciPy has only now brought
+            line = minimize(loss, start, jac=True, bounds=bounds).x
         data = lightgbm.Dataset(rows, passed, weight=weight, init_score=prior)
         trees = Trees.fit(_BOOSTING, data, rounds=_ROUNDS)
         return cls(trees, tree_share, np.array([mean, deviation, line]).round(8))

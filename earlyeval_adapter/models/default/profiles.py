@@ -42,8 +42,8 @@ class Profiler:
             weight = example.weight / np.sqrt(attempts[example.run.sweep])
             counts[example.run.sweep][int(not example.run.resolved), np.append(own, -1)] += weight
         total = np.sum(list(counts.values()), axis=0)
-        for sweep, own in (None, 0), *counts.items():
-            others = (total - own).round(6)
+        for sweep in (None, *counts):
+            others = (total if sweep is None else total - counts[sweep]).round(6)
             shares = others[:, :-1] / others[:, -1:].clip(1e-9)
             worth = (shares**2).sum(0) * rarity
             kept = np.flatnonzero(worth)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import random
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +12,10 @@ from numpy.typing import NDArray
 from earlyeval_adapter.features.relative import Profile, Relative
 from earlyeval_adapter.models.base import Example, Floats
 from earlyeval_adapter.models.default.ability import Ability
+from earlyeval_adapter.models.default.head import Head
 from earlyeval_adapter.models.default.history import History, logit
 from earlyeval_adapter.models.default.profiles import Profiler
 from earlyeval_adapter.runs.schema import task_key
-
-if TYPE_CHECKING:
-    from earlyeval_adapter.models.default.head import Head
 
 _FOLDS = 4
 #: With fewer graded runs than this, or one sweep, history alone does the judging.
@@ -59,8 +56,6 @@ def fit_head(
     tree_share = min(max(variety - 2, 0) / 12, 0.5)
 
     def fit(used: NDArray[np.bool_]) -> Head:
-        from earlyeval_adapter.models.default.head import Head
-
         return Head.fit(rows[used], passed[used], weight[used], prior[used], tree_share)
 
     unseen = np.zeros(len(rows))
@@ -73,7 +68,9 @@ def fit_head(
 def _sample(steps: int) -> NDArray[np.bool_]:
     """Neighbouring steps are alike, and most stops come early. The last step is never judged."""
     step = np.arange(1, steps + 1)
-    return (step < steps) & (step % np.select([step <= 8, step <= 24], [1, 2], 5) == 0)
+    every = np.where(step <= 8, 1, np.where(step <= 24, 2, 5))
+    kept: NDArray[np.bool_] = (step < steps) & (step % every == 0)
+    return kept
 
 
 def _live_priors(examples: Sequence[Example], history: History) -> Floats:
