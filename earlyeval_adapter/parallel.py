@@ -8,9 +8,6 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-#: Starting workers takes about a second, which fewer light items than this never win back.
-_WORTH_WORKERS = 200
-
 
 def parallel_map(
     function: Callable[..., T],
@@ -18,11 +15,10 @@ def parallel_map(
     *shared: Any,
     jobs: int = 1,
     label: str = "",
-    light: bool = False,
 ) -> list[T]:
     """`function(item, *shared)` for each item, in order. `jobs=-1` uses every core."""
     results: Iterable[T]
-    if jobs == 1 or len(items) < (_WORTH_WORKERS if light else 2):
+    if jobs == 1 or len(items) < 2:
         results = (function(item, *shared) for item in items)
     else:
         from joblib import Parallel, delayed

@@ -89,6 +89,10 @@ class Profile:
     #: How many passing and failing runs stand behind those shares.
     runs: tuple[float, float]
 
+    def __reduce__(self) -> tuple[type[Profile], tuple[object, ...]]:
+        """Workers are not sent the cached weights, which are nine times the size of the rest."""
+        return Profile, (self.words, self.shares, self.runs)
+
     @cached_property
     def weights(self) -> NDArray[np.float64]:
         """What each word adds to the sums of `Relative`. The last row is for any other word."""

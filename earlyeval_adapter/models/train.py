@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from attrs import evolve, frozen
+from threadpoolctl import threadpool_limits
 
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.features.reference import read_references
@@ -106,7 +107,9 @@ class Trainer:
             if run.resolved is not None
         ]
         training = evolve(self.training, examples=examples)
-        predictor = recipe_class(self.recipe).fit(training)
+        # The matrices are too small for threads to pay, and sums would depend on their number.
+        with threadpool_limits(1):
+            predictor = recipe_class(self.recipe).fit(training)
 
         tasks: dict[str, set[str]] = defaultdict(set)
         runs: dict[str, int] = defaultdict(int)

@@ -19,6 +19,10 @@ from earlyeval_adapter.runs.schema import Run, Skipped
 
 T = TypeVar("T")
 
+#: Starting workers takes about a second, which fewer sources and bytes than these never win back.
+_MANY_SOURCES = 200
+_MANY_BYTES = 30 * 2**20
+
 
 @frozen
 class SavedSweep(Generic[T]):
@@ -35,7 +39,9 @@ def read_sweeps(
     paths = list(paths)
     unique = {source.path.resolve(): source for path in paths for source in _sources(path)}
     sources = [source for real, source in unique.items() if real != (ignore and ignore.resolve())]
-    results = parallel_map(_read, sources, digest, jobs=jobs, label="Reading", light=True)
+    sizes = (source.path.stat().st_size for source in sources if source.path.is_file())
+    large = len(sources) >= _MANY_SOURCES or sum(sizes) >= _MANY_BYTES
+    results = parallel_map(_read, sources, digest, jobs=jobs if large else 1, label="Reading")
 
     runs: dict[tuple[Path, str], dict[tuple[str, str, str], tuple[Run, T]]] = defaultdict(dict)
     skipped: dict[Path, list[Skipped]] = defaultdict(list)
