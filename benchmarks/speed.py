@@ -1,0 +1,44 @@
+"""Measure speed on real runs, as Markdown tables: python -m benchmarks.speed CORPUS"""
+
+from __future__ import annotations
+
+import os
+import platform
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from benchmarks import speed_live
+from benchmarks.corpus import corpus_argument
+from benchmarks.speed_commands import Commands
+
+
+def _print(rows: Iterator[Sequence[object]]) -> None:
+    head = next(rows)
+    click.echo(f"\n| {' | '.join(map(str, head))} |\n{'|---' * len(head)}|")
+    for row in rows:
+        click.echo(f"| {' | '.join(map(str, row))} |")
+
+
+@click.command(help=__doc__)
+@corpus_argument
+@click.option("--tenfold", is_flag=True, help="Measure only ten times the corpus.")
+def main(corpus: Path, tenfold: bool) -> None:
+    load = os.getloadavg()[0]
+    click.echo(f"Python {platform.python_version()}, {os.cpu_count()} cores, load {load:.1f}")
+    with TemporaryDirectory(prefix="earlyeval-speed-") as folder:
+        scratch = Path(folder)
+        commands = Commands(corpus, scratch)
+        if tenfold:
+            _print(commands.tenfold_table())
+            return
+        baseline, seconds = commands.baseline()
+        _print(speed_live.table(corpus, scratch, baseline))
+        _print(speed_live.crowded_table(corpus, scratch))
+        _print(commands.table(seconds))
+
+
+if __name__ == "__main__":
+    main()

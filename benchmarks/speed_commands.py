@@ -1,0 +1,148 @@
+"""What a user waits for: whole commands, each in a new process, by the clock on the wall."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from shutil import copyfile
+
+import psutil
+from attrs import frozen
+
+from benchmarks import straightforward
+from benchmarks.speed_live import read_runs
+
+#: The straightforward way joins every prefix's text again, and is too slow for all eleven sweeps.
+SUBSET = ("lemoncrow-claude-code_claude-opus-4-8", "vanillux2_tmax-27b")
+_ONE_SWEEP = "mini-swe-agent_deepseek-v4-flash"
+_MODEL = "--model", "terminal-bench-2"
+
+
+@frozen(order=True)
+class Cost:
+    seconds: float
+    #: Of the process and its workers together.
+    cpu_seconds: float
+    #: The most that they held at once.
+    gigabytes: float
+
+    def __str__(self) -> str:
+        if self.seconds < 2:
+            return f"{self.seconds:.2f} s"
+        return f"{self.seconds:.1f} s ({self.cpu_seconds:.0f} s of CPU), {self.gigabytes:.2f} GB"
+
+
+@frozen
+class Commands:
+    corpus: Path
+    scratch: Path
+
+    def python(self, *arguments: object, repeats: int = 1) -> Cost:
+        """The median of the repeats."""
+        # An installed package has its bytecode, whatever this shell says about writing any.
+        env = os.environ | {"EARLYEVAL_HOME": str(self.scratch), "PYTHONDONTWRITEBYTECODE": ""}
+        command = [sys.executable, *map(str, arguments)]
+        return sorted(_cost(command, env) for _ in range(repeats))[repeats // 2]
+
+    def earlyeval(self, *arguments: object, repeats: int = 1) -> Cost:
+        return self.python("-m", "earlyeval_adapter", *arguments, repeats=repeats)
+
+    def train(self, *arguments: object) -> Cost:
+        return self.earlyeval("train", *arguments, *self._outcomes, "-o", self.scratch / "model")
+
+    def replay(self, *arguments: object) -> Cost:
+        return self.earlyeval("replay", *arguments, *self._outcomes)
+
+    def baseline(self) -> tuple[straightforward.Model, float]:
+        """Trained on the subset from raw logs, and the seconds that it took."""
+        start = time.perf_counter()
+        model = straightforward.fit(read_runs(*(self._logs / name for name in SUBSET)))
+        return model, time.perf_counter() - start
+
+    def table(self, baseline: float) -> Iterator[list[object]]:
+        yield ["Work", "Target", "Measured"]
+        yield ["`earlyeval --help`", "0.3 s", self.earlyeval("--help", repeats=5)]
+        imported = self.python("-c", "import earlyeval_adapter", repeats=5)
+        yield ["`import earlyeval_adapter`", "0.3 s", imported]
+        launched = self.earlyeval("run", *_MODEL, "--", sys.executable, "-c", "", repeats=5)
+        yield ["`earlyeval run` of an empty program", "", launched]
+        load = "from earlyeval_adapter import Monitor; Monitor('terminal-bench-2').sweep()"
+        yield ["a host's process loads the model", "", self.python("-c", load, repeats=5)]
+
+        few = self.scratch / "few"
+        for trial in sorted((self._logs / _ONE_SWEEP).glob("*__*"))[:20]:
+            _copy(trial, few / trial.name)
+        yield ["`replay --model`, 20 runs", "", self.earlyeval("replay", few, *_MODEL, repeats=3)]
+        one = self.earlyeval("replay", self._logs / _ONE_SWEEP, *_MODEL)
+        yield ["`replay --model`, a sweep of 445 runs", "10 s", one]
+
+        subset = [self._logs / name for name in SUBSET]
+        yield ["training on two sweeps, the straightforward way", "", f"{baseline:.1f} s"]
+        for recipe in ("default", "paper"):
+            cost = self.train(*subset, "--recipe", recipe)
+            ratio = f"{cost}; {baseline / cost.seconds:.1f} times"
+            yield [f"`train --recipe {recipe}`, the same two", "10 times as fast", ratio]
+        yield ["`train`, all 11 sweeps", "60 s, 2 GB", self.train(self._logs)]
+        yield ["`train --jobs 1`", "", self.train(self._logs, "--jobs", 1)]
+        converted = self.scratch / "runs.jsonl"
+        yield ["`convert`", "", self.earlyeval("convert", self._logs, "-o", converted)]
+        yield ["`train` from that one file", "", self.train(converted)]
+        yield ["`replay`, leaving each sweep out", "180 s", self.replay(self._logs)]
+
+    def tenfold_table(self) -> Iterator[list[object]]:
+        logs = self.scratch / "tenfold"
+        for trial in (result.parent for result in self._logs.glob("*/*/result.json")):
+            for copy in range(10):
+                _copy(trial, logs / trial.parent.name / f"{trial.name}-{copy}")
+        yield ["Each run ten times", "Target", "Measured"]
+        yield ["`train`", "10 times the time, 8 GB", self.train(logs)]
+        yield ["`replay`, leaving each sweep out", "10 times the time, 8 GB", self.replay(logs)]
+
+    @property
+    def _logs(self) -> Path:
+        return self.corpus / "terminal-bench"
+
+    @property
+    def _outcomes(self) -> tuple[object, ...]:
+        return "--outcomes", self.corpus / "outcomes" / "terminal-bench-2.csv"
+
+
+def _copy(trial: Path, to: Path) -> None:
+    """Under a new name, or it would be taken for a duplicate and dropped."""
+    log = Path("agent", "trajectory.json")
+    (to / log).parent.mkdir(parents=True)
+    try:
+        (to / log).hardlink_to(trial / log)
+    except OSError:  # another file system
+        copyfile(trial / log, to / log)
+    result = json.loads((trial / "result.json").read_bytes()) | {"trial_name": to.name}
+    (to / "result.json").write_text(json.dumps(result))
+
+
+def _cost(command: list[str], env: dict[str, str]) -> Cost:
+    start, cpu, peak = time.perf_counter(), _children_cpu(), 0
+    with subprocess.Popen(
+        command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as process:
+        while True:
+            try:
+                _, said = process.communicate(timeout=0.2)
+                break
+            except subprocess.TimeoutExpired:
+                with suppress(psutil.NoSuchProcess):
+                    parent = psutil.Process(process.pid)
+                    family = [parent, *parent.children(recursive=True)]
+                    peak = max(peak, sum(each.memory_info().rss for each in family))
+    if process.returncode:
+        raise RuntimeError(f"{command} failed: {said}")
+    return Cost(time.perf_counter() - start, _children_cpu() - cpu, peak / 1e9)
+
+
+def _children_cpu() -> float:
+    return os.times().children_user + os.times().children_system
