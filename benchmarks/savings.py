@@ -36,7 +36,7 @@ PAPER_RULES = (["min_step=3"], ["min_step=3", "heads=failure"])
 
 Row = tuple[str, list[str]]
 HEADERS = {
-    "Frontier": ["Wrong per 100", "Step cap", "Paper", "History alone", "Default", "Times paper"],
+    "Frontier": ["Wrong per 100", "Step cap", "Paper", "History alone", "Default"],
     "Shipped policies": ["Policy", "Order", "Saved, wrong", "Largest drift"],
     "Sweeps under dual": ["Sweep", "Runs", "Passed", "Paper", "Default", "Drift"],
     "Other settings under dual": ["New scaffold", "Job of 89", "Job of 20"],
@@ -54,9 +54,8 @@ def frontier_row(case: Case, folds: Sequence[Fold], paper: Sequence[Fold]) -> Ro
     # The paper's rule learns nothing from a sweep, so the order of runs does not matter to it.
     rules = (load_policy("paper", settings) for settings in PAPER_RULES)
     theirs = max(best(frontier(paper, r, Conditions(), [case.level]), case.level) for r in rules)
-    ours = saved(folds)
-    cells = [best(step_cap(folds), case.level), theirs, saved(history_only(folds)), ours]
-    return "Frontier", [f"{case.level:g}", *(f"{c:.1f}" for c in cells), f"{ours / theirs:.1f}"]
+    cells = [best(step_cap(folds), case.level), theirs, saved(history_only(folds)), saved(folds)]
+    return "Frontier", [f"{case.level:g}", *(f"{c:.1f}" for c in cells)]
 
 
 def _saved_with_seed(seed: int, case: Case, folds: Sequence[Fold]) -> float:
@@ -129,7 +128,7 @@ def checks_row(corpus: Path, case: Case, folds: Sequence[Fold]) -> Row:
     return "Checks", [
         f"{max(checks.broken(fold, mode) for fold in strongest for mode in checks.MODES):.1f}",
         f"{max(checks.broken(fold, 'live', start=50) for fold in strongest):.1f}",
-        f"{checks.lost_by_the_strong(case.sweeps(corpus), case.trainer(corpus)):.1f}",
+        f"{checks.lost_by_the_strong(case.sweeps(corpus), case.trainer(corpus)):z.1f}",
         f"{min(shown):.0f}%",
         str(sum(checks.decisions_changed(fold, case.labels) for fold in folds)),
     ]
