@@ -6,6 +6,7 @@ print(watcher.decision)
 """
 
 from earlyeval_adapter.adapter import Adapter
+from earlyeval_openhands.host import HOST
 from earlyeval_openhands.logs import find
 from earlyeval_openhands.sdk import watch
 from earlyeval_openhands.watcher import Watcher
@@ -13,7 +14,7 @@ from earlyeval_openhands.watcher import Watcher
 __all__ = ["Watcher", "adapter", "watch"]
 
 adapter = Adapter(
-    name="openhands",
+    name=HOST,
     find=find,
     hooks={
         "openhands.sdk.conversation.impl.local_conversation": "earlyeval_openhands.sdk:hook_local",

@@ -10,7 +10,8 @@ from typing import Any
 from earlyeval_adapter import Sweep
 from earlyeval_adapter.errors import SetupError
 from earlyeval_adapter.live.monitor import launched
-from earlyeval_openhands.host import HOST, Slot, around, llm_settings, require, within
+from earlyeval_adapter.live.patch import around, require
+from earlyeval_openhands.host import HOST, Slot, llm_settings, within
 from earlyeval_openhands.logs import STAMP
 from earlyeval_openhands.output import first_stamps
 

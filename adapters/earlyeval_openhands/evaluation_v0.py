@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from earlyeval_adapter.live.monitor import launched
-from earlyeval_openhands.host import HOST, Slot, around, llm_settings, within
+from earlyeval_adapter.live.patch import around
+from earlyeval_openhands.host import HOST, Slot, llm_settings, within
 from earlyeval_openhands.logs import STAMP, attempt_file
 from earlyeval_openhands.output import read_rows
 

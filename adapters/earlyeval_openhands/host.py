@@ -5,13 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial, wraps
-from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any
 
 from attrs import define
-
-from earlyeval_adapter.errors import SetupError
 
 if TYPE_CHECKING:
     from earlyeval_adapter import Sweep, Watch
@@ -75,26 +71,3 @@ def within(value: Slot | bool) -> Iterator[None]:
 
 def llm_settings(llm: Any) -> dict[str, Any]:
     return {name: getattr(llm, name, None) for name in _LLM_SETTINGS}
-
-
-def require(host: Any, *names: str, tested: str) -> None:
-    for name in names:
-        if not hasattr(host, name):
-            owner = getattr(host, "__name__", type(host).__name__)
-            raise SetupError(f"{owner} has no {name}, so it cannot be watched. Tested: {tested}")
-
-
-def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """Route calls of `owner.name` through `wrapper(original, ...)`."""
-    original = getattr(owner, name)
-    call = partial(wrapper, original)
-
-    @wraps(original)
-    def plain(*args: Any, **kwargs: Any) -> Any:
-        return call(*args, **kwargs)
-
-    @wraps(original)
-    async def awaited(*args: Any, **kwargs: Any) -> Any:
-        return await call(*args, **kwargs)
-
-    setattr(owner, name, awaited if iscoroutinefunction(wrapper) else plain)

@@ -8,8 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from earlyeval_adapter.live.patch import around
 from earlyeval_openhands.events import metrics_usage
-from earlyeval_openhands.host import around, within
+from earlyeval_openhands.host import within
 from earlyeval_openhands.logs import NOTE
 from earlyeval_openhands.watcher import Watcher
 

@@ -7,7 +7,7 @@ from threading import Timer
 from typing import Any
 
 from earlyeval_adapter.errors import SetupError
-from earlyeval_openhands.host import around
+from earlyeval_adapter.live.patch import around
 from earlyeval_openhands.watcher import Watcher
 
 #: How long `run()` may wait for the socket to confirm a stop.

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from earlyeval_adapter.errors import SetupError
-from earlyeval_openhands.host import HOST, Slot, around, llm_settings, require, scope
+from earlyeval_adapter.live.patch import around, require
+from earlyeval_openhands.host import HOST, Slot, llm_settings, scope
 from earlyeval_openhands.local import LocalWatcher
 from earlyeval_openhands.remote import RemoteWatcher
 

@@ -15,8 +15,9 @@ from openhands.events.serialization import event_to_dict
 
 from earlyeval_adapter import Monitor, Step, Watch
 from earlyeval_adapter.live.monitor import launched
+from earlyeval_adapter.live.patch import around, require
 from earlyeval_openhands.events_v0 import MARK, V0Steps
-from earlyeval_openhands.host import HOST, Slot, around, llm_settings, require, scope
+from earlyeval_openhands.host import HOST, Slot, llm_settings, scope
 
 
 def hook() -> None:

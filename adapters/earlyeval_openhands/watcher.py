@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterable
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
+from earlyeval_adapter.live.patch import around
 from earlyeval_openhands.events import SdkSteps
-from earlyeval_openhands.host import Slot, around, within
+from earlyeval_openhands.host import Slot, within
 
 if TYPE_CHECKING:
     from earlyeval_adapter import Decision, Step, Watch
