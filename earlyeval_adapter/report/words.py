@@ -96,7 +96,7 @@ def score_lines(report: Report, launch: str = "") -> list[str]:
         return [*_headline(report.score, report.counts), *_advice(report.score, report.counts)]
     # Pooled with earlier jobs, a change in the latest would hardly show.
     job = max(reversed(report.jobs), key=lambda job: job.launch == launch)
-    lines = [*_headline(report.score, report.counts, f" over all {len(report.jobs)} jobs")]
+    lines = [*_headline(report.score, report.counts, f" over {len(report.jobs)} jobs")]
     if job.folder and job.counts.runs > 1:
         lines += _headline(job.score, job.counts, f" of {job.folder} alone")
         lines += _advice(job.score, job.counts)

@@ -103,7 +103,7 @@ def test_the_latest_job_is_not_lost_among_those_that_a_name_joins(home, tmp_path
     )
     save(home, earlier + latest)
     text = report("--html", tmp_path / "page.html")
-    assert "Score over all 2 jobs: 80.0%" in text
+    assert "Score over 2 jobs: 80.0%" in text
     assert "Score of /jobs/tuesday alone: 20.0%" in text
     assert "/jobs/monday" in (tmp_path / "page.html").read_text()
     [found] = json.loads(report("--json"))["sweeps"]
