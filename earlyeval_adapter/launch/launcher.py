@@ -27,7 +27,7 @@ class Launch:
         # Never an inherited one: this may itself be running under a launcher.
         monitor.launch = uuid.uuid4().hex
         self.monitor = monitor
-        self.grading = grader and Grading(grader, monitor, self.watched)
+        self.grading = Grading(grader, monitor, self.watched) if grader else None
         #: Why a host could not be watched.
         self.refusal = ""
         #: The address of the `earlyeval serve` that judges and records, if it is not done here.
