@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -13,6 +14,13 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("EARLYEVAL_HOME", str(tmp_path / "earlyeval-home"))
     monkeypatch.setenv("EARLYEVAL_STRICT", "1")
     return tmp_path / "earlyeval-home"
+
+
+@pytest.fixture
+def caplog(caplog, monkeypatch):
+    """Our logger passes nothing up to the root, where older releases of pytest listen."""
+    monkeypatch.setattr(logging.getLogger("earlyeval"), "handlers", [caplog.handler])
+    return caplog
 
 
 @pytest.fixture(scope="session")

@@ -68,8 +68,10 @@ def save_model(model: Model, path: Path) -> None:
 def load_model(name: str | Path) -> Model:
     """A model file, or a bundled model by its name."""
     id, about, parts = read_parts(name)
-    predictor = recipe_class(about["recipe"]).load(parts)
-    return Model(predictor=predictor, id=id, **about)
+    try:
+        return Model(predictor=recipe_class(about["recipe"]).load(parts), id=id, **about)
+    except UNREADABLE as error:
+        raise InputError(f"{name}: {reason(error)}") from error
 
 
 def read_parts(name: str | Path) -> tuple[str, dict[str, Any], dict[str, bytes]]:

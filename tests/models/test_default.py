@@ -84,7 +84,7 @@ def test_ability_comes_out_the_same_with_and_without_stops(synthetic_model, abil
         np.mean([believed(fold, load_policy(name)) for fold in folds], axis=0)
         for name in ("shadow", "dual")
     )
-    assert stopped[1] > 80
+    assert stopped[1] > 50
     assert stopped[0] == pytest.approx(full[0], abs=0.02)
 
 

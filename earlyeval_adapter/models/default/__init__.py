@@ -7,7 +7,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from attrs import evolve, frozen
@@ -16,12 +16,10 @@ from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.features.relative import NO_PROFILE, Block, Encoder, Profile, Relative
 from earlyeval_adapter.models.base import Example, Floats, Training
 from earlyeval_adapter.models.default.belief import Lengths, SweepBelief
+from earlyeval_adapter.models.default.head import Head
 from earlyeval_adapter.models.default.history import History, Prior, Results
 from earlyeval_adapter.models.default.training import fit_head
 from earlyeval_adapter.runs.schema import task_key
-
-if TYPE_CHECKING:
-    from earlyeval_adapter.models.default.head import Head
 
 _FEWEST_OUTCOMES = 10
 #: Steps of a typical run, until some are seen.
@@ -37,7 +35,7 @@ class Default:
     patch_sizes: Mapping[str, Sequence[int]]
     prior: Prior
     lengths: Lengths
-    #: None in a model made from results alone, which then needs no LightGBM either.
+    #: None in a model made from results alone.
     head: Head | None
     #: What the head's log-odds are multiplied by.
     trust: float
@@ -73,11 +71,6 @@ class Default:
     def load(cls, parts: Mapping[str, bytes]) -> Self:
         about = json.loads(parts["default.json"])
         arrays = dict(np.load(io.BytesIO(parts["arrays.npz"]), allow_pickle=False))
-        head = None
-        if parts["head.json"]:
-            from earlyeval_adapter.models.default.head import Head
-
-            head = Head.load(parts["head.json"])
         ends = np.cumsum([0, *(size for size, _ in about["profiles"].values())])
         return cls(
             results={a: {t: tuple(c) for t, c in r.items()} for a, r in about["results"].items()},
@@ -85,7 +78,7 @@ class Default:
             prior=Prior(about["rows"], arrays["posterior"], arrays["rare"]),
             lengths=Lengths(about["steps"], arrays["lengths"]),
             trust=about["trust"],
-            head=head,
+            head=Head.load(parts["head.json"]) if parts["head.json"] else None,
             profiles={
                 task: Profile(arrays["words"][a:b], arrays["shares"].T[a:b], tuple(runs))
                 for (task, (_, runs)), a, b in zip(
