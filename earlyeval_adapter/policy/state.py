@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from earlyeval_adapter.models.base import Predictor
     from earlyeval_adapter.policy.rules import Crossing
 
+#: The budget is for wrong stops, and in full use this share of flags are stops. A policy that
+#: enforces fewer is charged the same, so that shadow and canary flag what full use would.
+_FULL_USE = 0.9
+
 
 class SweepState:
     """Running totals of one sweep's records, and the model's belief about its agent."""
@@ -21,6 +25,8 @@ class SweepState:
     def __init__(self, policy: Policy, predictor: Predictor) -> None:
         self.policy = policy
         self._predictor = predictor
+        #: Expected wrong flags per 100 runs.
+        self._budget = policy.budget and policy.budget / max(policy.enforce, _FULL_USE)
         self._records: dict[int, RunRecord] = {}
         self.belief = predictor.belief()
         self.runs = self.ended = self.outcomes = 0
@@ -55,12 +61,11 @@ class SweepState:
 
     def price(self) -> float:
         """The most risk to take for each step saved, in a run that starts now."""
-        budget = self.policy.budget
-        if not budget:
+        if not self._budget:
             return 0.0
-        # What is unspent so far is spread over as many runs again.
-        budget += max(0.0, budget - 100 * self._spent() / max(self.runs, 1))
-        return self.belief.price(budget, self.policy.heads)
+        # What is unspent so far is spread over the next half as many runs.
+        unspent = max(0.0, self._budget - 100 * self._spent() / max(self.runs, 1))
+        return self.belief.price(self._budget + 2 * unspent, self.policy.heads)
 
     def flag(self, run: RunRecord, crossing: Crossing, *, disabled: bool = False) -> Flag | None:
         """What becomes of a crossing. None if the budget cannot pay for it yet."""
@@ -97,8 +102,7 @@ class SweepState:
         return self.tripped
 
     def _affords(self, risk: float) -> bool:
-        budget = self.policy.budget
-        return budget is None or self._spent(risk) <= budget / 100 * self.runs
+        return self._budget is None or self._spent(risk) <= self._budget / 100 * self.runs
 
     def _spent(self, more: float = 0.0) -> float:
         # Where audits find more errors than the model expected, all its risks are too low.
@@ -118,7 +122,6 @@ class SweepState:
         flag = record.flag
         if flag is None or record.hold:
             return
-        # Audits spend too, so shadow, canary and full use flag the same runs.
         self._risk_spent += sign * flag.risk
         if record.outcome is not None:
             self._risk_audited += sign * flag.risk

@@ -1,3 +1,4 @@
+import pytest
 from attrs import evolve
 
 from earlyeval_adapter import load_policy
@@ -54,10 +55,11 @@ def test_the_enforced_share_is_stopped_and_a_canary_stops_a_subset(synthetic_mod
     assert not stopped("enforce=0")
 
 
-def test_risk_spent_never_passes_the_budget(synthetic_model):
-    state, spent = sweep(synthetic_model, "warmup=0"), 0
+@pytest.mark.parametrize(("enforce", "charged"), [(1, 1), (0.9, 0.9), (0, 0.9)])
+def test_risk_spent_never_passes_the_budget(synthetic_model, enforce, charged):
+    state, spent = sweep(synthetic_model, "warmup=0", f"enforce={enforce}"), 0
     for runs in range(1, 301):
-        spent += 0.04 * bool(flag(state, start(state), risk=0.04).flag)
+        spent += charged * 0.04 * bool(flag(state, start(state), risk=0.04).flag)
         assert spent <= runs / 100 + 1e-9
     assert spent > 2.9
 
