@@ -60,10 +60,10 @@ class Commands:
         return self.earlyeval("replay", *arguments, *self._outcomes)
 
     def baseline(self) -> tuple[straightforward.Model, float]:
-        """Trained on the subset from raw logs, and the seconds that it took."""
-        start = time.perf_counter()
+        """Trained on the subset from raw logs, and the CPU seconds, which no load inflates."""
+        start = time.thread_time()
         model = straightforward.fit(read_runs(*(self._logs / name for name in SUBSET)))
-        return model, time.perf_counter() - start
+        return model, time.thread_time() - start
 
     def table(self, baseline: float) -> Iterator[list[object]]:
         yield ["Work", "Target", "Measured"]
@@ -83,7 +83,7 @@ class Commands:
         yield ["`replay --model`, a sweep of 445 runs", "10 s", one]
 
         subset = [self._logs / name for name in SUBSET]
-        yield ["training on two sweeps, the straightforward way", "", f"{baseline:.1f} s"]
+        yield ["training on two sweeps, the straightforward way", "", f"{baseline:.1f} s of CPU"]
         for recipe in ("default", "paper"):
             cost = self.train(*subset, "--recipe", recipe)
             ratio = f"{cost}; {baseline / cost.seconds:.1f} times"
