@@ -40,28 +40,24 @@ def broken(fold: Fold, labels: str, start: int = 0) -> float:
 
 
 def gain_shown(fold: Fold) -> float | None:
-    """Percent of the gain that shows, given wins on 30% of the tasks that at most 5% solved."""
-    results = fold.model.predictor.results.values()
-    hard = []
-    for task in sorted({task_key(entry.run.task) for entry in fold.entries}):
-        counts = [own[task] for own in results if task in own]
-        if counts and sum(passes for passes, _ in counts) <= 0.05 * sum(n for _, n in counts):
-            hard.append(task)
-
-    def better(seed: int) -> list[Entry]:
-        won = random.Random(seed).sample(hard, max(1, round(0.3 * len(hard))))
-        return [_graded(e, True) if task_key(e.run.task) in won else e for e in fold.entries]
+    """Percent of a better agent's gain that its score shows, whatever else moved that score."""
 
     def hidden(conditions: Conditions) -> float:
-        before, after = (
-            _play(fold, e, conditions) for e in (fold.entries, better(conditions.seed))
-        )
-        return drift(before) - drift(after)
+        better = _play(fold, _better(fold, conditions.seed), conditions)
+        return drift(_play(fold, fold.entries, conditions)) - drift(better)
 
-    if not hard:
-        return None
-    gain = mean(pass_rate(evolve(fold, entries=better(seed))) for seed in SEEDS) - pass_rate(fold)
-    return 100 * (1 - max(_means(hidden, "live")) / gain) if gain > 0 else None
+    return _share_of_gain(fold, hidden)
+
+
+def wins_kept(fold: Fold) -> float | None:
+    """Percent of a better agent's new wins that are not stopped as failures."""
+
+    def hidden(conditions: Conditions) -> float:
+        better = _play(fold, _better(fold, conditions.seed), conditions)
+        won = (p for p, was in zip(better, fold.entries, strict=True) if p.entry.run != was.run)
+        return 100 * sum(p.record.stopped and p.mistaken for p in won) / len(better)
+
+    return _share_of_gain(fold, hidden)
 
 
 def lost_by_the_strong(sweeps: Sequence[SavedSweep[Trace]], trainer: Trainer) -> float:
@@ -90,6 +86,23 @@ def decisions_changed(fold: Fold, labels: str) -> int:
     flipped = [_graded(p.entry, p.entry.run.resolved != p.record.stopped) for p in played]
     again = _play(fold, flipped, conditions)
     return sum(a.record != b.record for a, b in zip(played, again, strict=True))
+
+
+def _better(fold: Fold, seed: int) -> list[Entry]:
+    """The sweep, with wins on 30% of the tasks that at most 5% of history solved."""
+    results = fold.model.predictor.results.values()
+    hard = []
+    for task in sorted({task_key(entry.run.task) for entry in fold.entries}):
+        counts = [own[task] for own in results if task in own]
+        if counts and sum(passes for passes, _ in counts) <= 0.05 * sum(n for _, n in counts):
+            hard.append(task)
+    won = random.Random(seed).sample(hard, max(1, round(0.3 * len(hard)))) if hard else []
+    return [_graded(e, True) if task_key(e.run.task) in won else e for e in fold.entries]
+
+
+def _share_of_gain(fold: Fold, hidden: Callable[[Conditions], float]) -> float | None:
+    gain = mean(pass_rate(evolve(fold, entries=_better(fold, s))) - pass_rate(fold) for s in SEEDS)
+    return 100 * (1 - max(_means(hidden, "live")) / gain) if gain > 0 else None
 
 
 def _graded(entry: Entry, resolved: bool) -> Entry:

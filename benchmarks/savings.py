@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from statistics import mean
 
@@ -41,7 +41,7 @@ HEADERS = {
     "Sweeps under dual": ["Sweep", "Runs", "Passed", "Paper", "Default", "Drift"],
     "Other settings under dual": ["New scaffold", "Job of 89", "Job of 20"],
     "History under dual, with no table": ["Sweeps", "Saved, wrong"],
-    "Checks": ["Broken", "Broken from 50", "Strong loses", "Gain shown", "Flips felt"],
+    "Checks": ["Broken", "Broken from 50", "Strong loses", "Gain shown", "Wins kept", "Flips felt"],
     "AUC within sweep and task": ["Step", "Pairs", "Paper", "Default"],
 }
 
@@ -124,12 +124,16 @@ def history_rows(corpus: Path, case: Case, folds: Sequence[Fold]) -> Iterator[Ro
 
 def checks_row(corpus: Path, case: Case, folds: Sequence[Fold]) -> Row:
     strongest = sorted(checks.large(folds), key=pass_rate)[-3:]
-    shown = [gain for fold in checks.large(folds) if (gain := checks.gain_shown(fold)) is not None]
+
+    def least(share: Callable[[Fold], float | None]) -> str:
+        return f"{min(s for s in map(share, checks.large(folds)) if s is not None):.0f}%"
+
     return "Checks", [
         f"{max(checks.broken(fold, mode) for fold in strongest for mode in checks.MODES):.1f}",
         f"{max(checks.broken(fold, 'live', start=50) for fold in strongest):.1f}",
         f"{checks.lost_by_the_strong(case.sweeps(corpus), case.trainer(corpus)):z.1f}",
-        f"{min(shown):.0f}%",
+        least(checks.gain_shown),
+        least(checks.wins_kept),
         str(sum(checks.decisions_changed(fold, case.labels) for fold in folds)),
     ]
 
