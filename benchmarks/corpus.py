@@ -77,7 +77,7 @@ def _read(folder: Path, recipe: str) -> list[SavedSweep[Trace]]:
 
 def paper_folds(corpus: Path, case: Case) -> list[Fold]:
     """The paper's method may stop from step 3 here, as ours may. As published it waits for 10."""
-    trainer = case.trainer(corpus, "paper", target_step=3)
+    trainer = case.trainer(corpus, "paper", target_step=3, shortest_run=3)
     folds = leave_out(case.sweeps(corpus, "paper"), trainer, jobs=-1)
     return [evolve(fold, traces=[]) for fold in folds]
 

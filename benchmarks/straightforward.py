@@ -22,7 +22,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline
 
-from earlyeval_adapter.features.behaviour import Behaviour
+from earlyeval_adapter.features.behaviour import NAMES, Behaviour
 from earlyeval_adapter.features.parse import Parsed, parse
 from earlyeval_adapter.features.text import DIMENSIONS, MAX_TERMS, MIN_DOCUMENTS
 from earlyeval_adapter.models.base import Example
@@ -108,7 +108,7 @@ def _behaviour(prefixes: Sequence[Prefix]) -> Any:
     for prompt, steps in prefixes:
         behaviour = Behaviour(prompt)
         rows.append([behaviour.update(step) for step in steps][-1])
-    return np.array(rows, np.float32)[:, BEHAVIOUR]
+    return np.array(rows, np.float32)[:, [NAMES.index(name) for name in BEHAVIOUR]]
 
 
 def _texts(prefixes: Sequence[Prefix], name: str) -> Iterator[str]:

@@ -13,7 +13,7 @@ from earlyeval_adapter.features.reference import SIZES, Reference
 from earlyeval_adapter.features.terms import word_hashes
 from earlyeval_adapter.models.base import Example, Training
 from earlyeval_adapter.models.paper import Paper
-from earlyeval_adapter.models.paper.heads import RISKS, split, wrong_stops
+from earlyeval_adapter.models.paper.heads import RISKS, Prefixes, split, wrong_stops
 from earlyeval_adapter.models.train import trace
 from earlyeval_adapter.runs.schema import Call, Run, Step
 
@@ -77,6 +77,26 @@ def test_target_step_lets_the_heads_speak_sooner():
     model = fit(RUNS, options={"target_step": 3.0})
     runs = [make_run(seed, True, steps=7) for seed in range(500, 520)]
     assert np.mean([read(model, run)[-1, 0] for run in runs]) > 0.7
+
+
+def test_a_sample_of_prefixes_weighs_what_all_of_them_do(model):
+    examples = [example(run) for run in RUNS]
+    whole, sample = (Prefixes.of(model.columns, examples, most) for most in (99, 4))
+    assert len(sample.rows) <= 4 * len(RUNS) < len(whole.rows) / 3
+    for verdict in ("success", "failure"):
+        weights = [side.weights @ side.targets(verdict, 10) for side in (sample, whole)]
+        assert weights[0] == pytest.approx(weights[1], rel=0.1)
+
+
+def test_an_agents_style_counts_only_when_asked_for():
+    def talking(run, much):
+        return evolve(run, steps=[evolve(step, thought="Hm. " * much) for step in run.steps])
+
+    runs = [talking(run, run.resolved) for run in RUNS]
+    for style in (0, 1):
+        model = Paper.load(fit(runs, options={"style": style}).dump())
+        silent, talkative = (read(model, talking(make_run(500, steps=12), n)) for n in (0, 1))
+        assert (silent.tolist() != talkative.tolist()) == style
 
 
 @seeded

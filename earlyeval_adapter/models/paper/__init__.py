@@ -13,7 +13,15 @@ from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.features.reference import Reference
 from earlyeval_adapter.features.text import Projection
 from earlyeval_adapter.models.base import Floats, Outlook, Training
-from earlyeval_adapter.models.paper.columns import TEXTS, Block, Columns, Encoder, Prefix
+from earlyeval_adapter.models.paper.columns import (
+    BEHAVIOUR,
+    STYLE,
+    TEXTS,
+    Block,
+    Columns,
+    Encoder,
+    Prefix,
+)
 from earlyeval_adapter.models.paper.heads import RISKS, Head, fit_heads, split, wrong_stops
 from earlyeval_adapter.models.trees import Trees
 from earlyeval_adapter.policy.policy import VERDICTS
@@ -30,6 +38,10 @@ class Paper:
         "shortest_run": 10,
         # Before this step both heads' targets are 0, which teaches them to hold back.
         "target_step": 10,
+        # Beyond about this many prefixes, long runs give an even sample of theirs.
+        "rows": 20_000,
+        # 1 adds the features of the scaffold's style.
+        "style": 0,
     }
 
     columns: Columns
@@ -49,14 +61,15 @@ class Paper:
         options = {**cls.OPTIONS, **training.options}
         for name, value in options.items():
             if not (value >= 0 and float(value).is_integer()):
-                raise InputError(f"{name} must be a whole number of steps, not {value:g}")
+                raise InputError(f"{name} must be a whole number, not {value:g}")
         shortest, target = max(int(options["shortest_run"]), 1), int(options["target_step"])
         sides = split(training.examples, max(shortest, target))
         taught, tested = ([e for e in side if e.steps >= shortest] for side in sides)
+        counts = BEHAVIOUR + STYLE if options["style"] else BEHAVIOUR
         # Sums come out the same on one thread, however many cores or workers there are.
         with threadpool_limits(1):
-            columns = Columns.fit(taught, training.references)
-            heads = fit_heads(columns, taught, tested, target)
+            columns = Columns.fit(taught, counts, training.references)
+            heads = fit_heads(columns, taught, tested, target, options["rows"])
         # Short runs are stopped and counted too, so the price is read from all validation runs.
         chances = [Reader(columns, heads, e.run.task).read(e.block) for e in sides[1]]
         return cls(columns, heads, wrong_stops(sides[1], chances))
@@ -65,11 +78,12 @@ class Paper:
     def load(cls, parts: Mapping[str, bytes]) -> Self:
         about = json.loads(parts["paper.json"])
         columns = Columns(
+            about["columns"][: about["columns"].index("prompt_text")],
             {text: Projection.load(parts[f"{text}.npz"]) for text in TEXTS},
             {task: Reference(*map(tuple, row)) for task, row in about["references"].items()},
         )
-        if about["columns"] != columns.names:
-            raise InputError("this model was trained on another release's features. Train it again")
+        if about["columns"] != columns.names or not set(columns.counts) <= {*BEHAVIOUR, *STYLE}:
+            raise InputError("this model needs features that this release lacks")
         heads = [Head(Trees(parts[f"{name}.txt"]), *about["platt"][name]) for name in VERDICTS]
         return cls(columns, heads, about["wrong"])
 

@@ -20,9 +20,12 @@ from earlyeval_adapter.runs.schema import Step, task_key
 Rows = NDArray[np.float32]
 
 TEXTS = ("prompt", "all_actions", "last_action", "all_feedback", "last_feedback")
-#: The authors' features hold the step number three times over. With one copy, the trees that
-#: do not draw it find `target_step` through tools per step, which differs between scaffolds.
-BEHAVIOUR = [behaviour.NAMES.index(name) for name in ("steps", "steps", *behaviour.NAMES)]
+#: These say more about the scaffold than about the run. With them, a strong agent in an unseen
+#: scaffold is taken for whichever weak one writes and calls tools as it does.
+STYLE = [n for n in behaviour.NAMES if "thought" in n or "tools" in n or n == "prompt_chars"]
+#: The authors' features hold the step number three times over, so nearly every tree draws it.
+BEHAVIOUR = ["steps", "steps", *(name for name in behaviour.NAMES if name not in STYLE)]
+_PLACES = {name: place for place, name in enumerate(behaviour.NAMES)}
 _PROMPT_END = 4000
 #: Vocabularies and SVDs are fitted on this many prefixes, or on the last steps of this many.
 _PREFIX_SAMPLE = 3000
@@ -59,13 +62,18 @@ class Encoder:
 class Columns:
     """The part of a model that comes before its heads."""
 
+    #: Out of `behaviour.NAMES`.
+    counts: Sequence[str]
     #: One for each of `TEXTS`.
     projections: Mapping[str, Projection]
     references: Mapping[str, reference.Reference]
 
     @classmethod
     def fit(
-        cls, examples: Sequence[Example], references: Mapping[str, reference.Reference]
+        cls,
+        examples: Sequence[Example],
+        counts: Sequence[str],
+        references: Mapping[str, reference.Reference],
     ) -> Columns:
         blocks: list[Block] = [example.block for example in examples]
         steps = [(e.block, step) for e in examples for step in range(e.steps)]
@@ -81,23 +89,13 @@ class Columns:
             "all_feedback": Projection.fit([b.feedback.total(0, k + 1) for b, k in prefixes]),
             "last_feedback": Projection.fit([b.feedback.total(k, k + 1) for b, k in lasts]),
         }
-        return cls(projections, references)
+        return cls(counts, projections, references)
 
     @property
     def names(self) -> list[str]:
         """A text's dimensions mean nothing one by one, so they share a name."""
         texts = [f"{text}_text" for text in TEXTS for _ in range(DIMENSIONS)]
-        counts = [behaviour.NAMES[column] for column in BEHAVIOUR]
-        return [*counts, *texts, *(reference.NAMES if self.references else ())]
-
-    def matrix(self, examples: Sequence[Example]) -> Rows:
-        """A row for each step of each run."""
-        rows = np.empty((sum(e.steps for e in examples), len(self.names)), np.float32)
-        start = 0
-        for example in examples:
-            rows[start : start + example.steps] = Prefix(self, example.run.task).rows(example.block)
-            start += example.steps
-        return rows
+        return [*self.counts, *texts, *(reference.NAMES if self.references else ())]
 
 
 class Prefix:
@@ -105,6 +103,7 @@ class Prefix:
 
     def __init__(self, columns: Columns, task: str) -> None:
         self._projections = columns.projections
+        self._counts = np.array([_PLACES[name] for name in columns.counts])
         self._prompt: NDArray[np.float64] | None = None
         self._actions = Growing(columns.projections["all_actions"])
         self._feedback = Growing(columns.projections["all_feedback"])
@@ -116,7 +115,7 @@ class Prefix:
             self._prompt = self._projections["prompt"].each(block.prompt)
         steps = len(block.behaviour)
         parts: list[NDArray[Any]] = [
-            block.behaviour[:, BEHAVIOUR],
+            block.behaviour[:, self._counts],
             self._prompt.repeat(steps, axis=0),
             self._actions.extend(block.actions),
             self._projections["last_action"].each(block.actions),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from itertools import product
 
@@ -14,7 +15,7 @@ from scipy.special import expit
 from earlyeval_adapter.digest import digest
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.models.base import Example, Floats
-from earlyeval_adapter.models.paper.columns import Columns, Rows
+from earlyeval_adapter.models.paper.columns import Columns, Prefix, Rows
 from earlyeval_adapter.models.trees import Trees
 from earlyeval_adapter.policy.policy import VERDICTS
 from earlyeval_adapter.runs.schema import task_key
@@ -29,7 +30,9 @@ BOOSTING = {
     "feature_fraction": 0.7,
     "lambda_l1": 0.5,
     "lambda_l2": 10,
+    "max_bin": 63,
 }
+_BINNING = {"verbosity": -1, "num_threads": 1, "feature_pre_filter": False, "seed": 0}
 ROUNDS = 2000
 PATIENCE = 50
 
@@ -37,6 +40,7 @@ PATIENCE = 50
 RISKS = np.geomspace(1e-4, 0.5, 120)
 _FEWEST_RUNS = 20
 _FOLDS = 5
+_FEWEST_PREFIXES = 4
 
 
 @frozen
@@ -49,6 +53,32 @@ class Head:
     def chance(self, rows: Rows) -> Floats:
         chances: Floats = expit(self.slope * self.trees.raw(rows) + self.intercept)
         return chances
+
+
+@frozen(eq=False)
+class Prefixes:
+    """What the heads learn from, an entry a prefix."""
+
+    rows: Rows
+    steps: Floats
+    passed: Floats
+    weights: Floats
+
+    @classmethod
+    def of(cls, columns: Columns, examples: Sequence[Example], most: float) -> Prefixes:
+        """A run of over `most` steps gives every nth prefix, at n times the weight."""
+        rows, facts = [], []
+        for index, example in enumerate(examples):
+            run, every = example.run, math.ceil(example.steps / most)
+            kept = range(index % every, example.steps, every)
+            rows.append(Prefix(columns, run.task).rows(example.block)[kept])
+            weight = every / (example.steps + 1) / run.finish_chance
+            facts += [(row + 1, run.resolved, weight) for row in kept]
+        return cls(np.concatenate(rows), *np.array(facts, float).T.copy())
+
+    def targets(self, verdict: str, target_step: float) -> Floats:
+        right = self.passed == (verdict == "success")
+        return np.where(right & (self.steps >= target_step), 1.0, 0.0)
 
 
 def split(examples: Sequence[Example], steps: int) -> tuple[list[Example], list[Example]]:
@@ -81,21 +111,27 @@ def split(examples: Sequence[Example], steps: int) -> tuple[list[Example], list[
 
 
 def fit_heads(
-    columns: Columns, training: Sequence[Example], validation: Sequence[Example], target_step: float
+    columns: Columns,
+    training: Sequence[Example],
+    validation: Sequence[Example],
+    target_step: float,
+    rows: float,
 ) -> list[Head]:
-    """One for each of `VERDICTS`."""
-    held, weights = columns.matrix(validation), _weights(validation)
-    # Binning is the same for both heads, and frees the training rows once it is done.
-    binning = {"verbosity": -1, "num_threads": 1, "feature_pre_filter": False, "seed": 0}
-    taught = lightgbm.Dataset(columns.matrix(training), weight=_weights(training), params=binning)
-    tested = taught.construct().create_valid(held, weight=weights, params=binning).construct()
+    """One for each of `VERDICTS`, from about `rows` prefixes of the training runs."""
+    few = sum(example.steps for example in training) <= rows
+    most = rows if few else max(rows / len(training), _FEWEST_PREFIXES)
+    taught, tested = (Prefixes.of(columns, side, most) for side in (training, validation))
+    # Binning is the same for both heads.
+    settings = BOOSTING | _BINNING
+    data = lightgbm.Dataset(taught.rows, weight=taught.weights, params=settings).construct()
+    held = data.create_valid(tested.rows, weight=tested.weights, params=settings).construct()
     heads = []
     for verdict in VERDICTS:
-        targets = _targets(validation, verdict, target_step)
-        taught.set_label(_targets(training, verdict, target_step))
-        tested.set_label(targets)
-        trees = Trees.fit(BOOSTING | binning, taught, tested, rounds=ROUNDS, patience=PATIENCE)
-        heads.append(Head(trees, *_platt(trees.raw(held), targets, weights)))
+        targets = tested.targets(verdict, target_step)
+        data.set_label(taught.targets(verdict, target_step))
+        held.set_label(targets)
+        trees = Trees.fit(settings, data, held, rounds=ROUNDS, patience=PATIENCE)
+        heads.append(Head(trees, *_platt(trees.raw(tested.rows), targets, tested.weights)))
     return heads
 
 
@@ -123,14 +159,3 @@ def _platt(logits: Floats, targets: Floats, weights: Floats) -> list[float]:
         return weights @ (np.logaddexp(0, z) - targets * z), weights * (expit(z) - targets) @ inputs
 
     return [float(value) for value in minimize(loss, [1.0, 0.0], jac=True).x]
-
-
-def _weights(examples: Sequence[Example]) -> Floats:
-    weights = [1 / (e.steps + 1) / e.run.finish_chance for e in examples]
-    return np.repeat(weights, [example.steps for example in examples])
-
-
-def _targets(examples: Sequence[Example], verdict: str, target_step: float) -> Floats:
-    late = np.concatenate([np.arange(1, e.steps + 1) >= target_step for e in examples])
-    right = [e.run.resolved == (verdict == "success") for e in examples]
-    return (late & np.repeat(right, [example.steps for example in examples])).astype(float)
