@@ -45,6 +45,13 @@ if TYPE_CHECKING:
     envvar="EARLYEVAL_SEED",
     help="For the shuffle and the draw of audits.",
 )
+@click.option(
+    "--in-flight",
+    type=click.IntRange(min=1),
+    default=8,
+    envvar="EARLYEVAL_IN_FLIGHT",
+    help="How many runs go at once.",
+)
 @_options.html_option
 @training_options
 @_options.jobs_option
@@ -57,6 +64,7 @@ def replay(
     labels: str,
     order: str,
     seed: int,
+    in_flight: int,
     html: Path | None,
     jobs: int,
     as_json: bool,
@@ -83,7 +91,8 @@ def replay(
         folds = leave_out(sweeps, judge, jobs=jobs)
     else:
         folds = with_model(sweeps, judge)
-    summary = summarise(folds, chosen, Conditions(labels=labels, order=order, seed=seed), jobs)
+    conditions = Conditions(labels=labels, order=order, seed=seed, in_flight=in_flight)
+    summary = summarise(folds, chosen, conditions, jobs)
     left_out = [
         f"{sweep.name}: {stopped:,} of its runs were really stopped and are left out, which biases "
         "the rest. `earlyeval reopen` has the host run them in full."

@@ -66,7 +66,8 @@ class RunRecord:
     model: str = ""
     #: "known", "unseen", or "changed" for a checksum that the model has not seen.
     task_status: str = "known"
-    #: Why no flag may stop it: "warmup", "unknown-task" or "reopened".
+    #: Why no flag may stop it: "warmup", "unknown-task" or "reopened". The first is lifted if
+    #: warm-up ends before the run is flagged.
     hold: str = ""
     ended: bool = False
     flag: Flag | None = None

@@ -10,7 +10,8 @@ from attrs import evolve, frozen
 
 from earlyeval_adapter.live.guard import guard
 from earlyeval_adapter.models.base import explain
-from earlyeval_adapter.policy.rules import Crossing, Scores, Trigger
+from earlyeval_adapter.policy.rules import Crossing, Scores
+from earlyeval_adapter.policy.view import View
 from earlyeval_adapter.runs.usage import Meter
 
 if TYPE_CHECKING:
@@ -57,8 +58,7 @@ class Watch:
         self._meter = Meter(prompt)
         self._encode = model.predictor.encoder(prompt)
         self._reader = model.predictor.reader(record.task)
-        self._outlook = state.belief.outlook(record.task)
-        self._trigger = Trigger(state.policy, state.price())
+        self._look(state)
         self._scoring = True
 
     def feed(self, step: Step, *, last: bool = False) -> Decision:
@@ -140,6 +140,12 @@ class Watch:
     def _stop_scoring(self) -> None:
         self._scoring = False
 
+    def _look(self, state: SweepState) -> None:
+        assert self.record
+        self._view = View(state, self.record.task)
+        if self.record.hold == "warmup" and not self._flag and not state.hold(known=True):
+            self.record = self._ledger.change(self.record.id, hold="")
+
     def _advance(self, steps: Sequence[Step], *, judge: bool) -> None:
         with self.guard("step"):
             before = self._meter.usage.steps
@@ -148,9 +154,13 @@ class Watch:
                 self._empty_steps += step.empty
             if not steps or not self._scoring or self.stopped:
                 return
-            scores = self._outlook(self._reader.read(self._encode(steps)), before)
+            if judge and not self._flag and not self._view.final:
+                with self._ledger.connected():
+                    if self._view.outdated(state := self.sweep.state()):
+                        self._look(state)
+            scores = self._view.outlook(self._reader.read(self._encode(steps)), before)
             self._scores += zip(scores.success.tolist(), scores.failure.tolist(), strict=True)
-            crossings = list(self._trigger.crossings(scores, before))
+            crossings = list(self._view.trigger.crossings(scores, before))
             # Steps that all arrive empty mean a broken translation, and history alone is no judge.
             if judge and crossings and not self._flag and self._empty_steps <= before:
                 self._raise_flag(crossings[0], scores)

@@ -46,7 +46,7 @@ class Belief(Protocol):
         """Called as a run ends, and again if its outcome comes later."""
 
     def outlook(self, task: str) -> Outlook:
-        """For a run that starts now. Later observations do not change it."""
+        """For a run of this task, on what is known now. Later observations do not change it."""
 
     def price(self, budget: float, heads: Sequence[str]) -> float:
         """The risk per remaining step at which these heads make `budget` wrong stops per 100."""

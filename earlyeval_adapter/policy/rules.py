@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 from numpy.typing import NDArray
 
 from earlyeval_adapter.policy.policy import Policy
@@ -26,6 +26,15 @@ class Scores:
 
     def of(self, verdict: str) -> NDArray[np.float64]:
         return self.success if verdict == "success" else self.failure
+
+    def after(self, earlier: Scores, steps: int) -> Scores:
+        """These scores, preceded by the first `steps` of `earlier`."""
+        return evolve(
+            self,
+            success=np.append(earlier.success[:steps], self.success),
+            failure=np.append(earlier.failure[:steps], self.failure),
+            remaining=np.append(earlier.remaining[:steps], self.remaining),
+        )
 
 
 @frozen

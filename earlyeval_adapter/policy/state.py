@@ -51,16 +51,13 @@ class SweepState:
             self._teach(record)
 
     def hold(self, known: bool) -> str:
-        """Why a run that starts now must finish, if it must.
-
-        Warm-up is judged at the start because that is when the run's prior is fixed.
-        """
+        """Why a run that starts now must finish, if it must."""
         if not known and self.policy.unknown_tasks == "finish":
             return "unknown-task"
         return "warmup" if self.outcomes < self.policy.warmup else ""
 
     def price(self) -> float:
-        """The most risk to take for each step saved, in a run that starts now."""
+        """The most risk to take for each step saved, on what is known now."""
         if not self._budget:
             return 0.0
         # What is unspent so far is spread over the next half as many runs.

@@ -12,12 +12,12 @@ from attrs import evolve, frozen
 from earlyeval_adapter.ledger.records import RunRecord
 from earlyeval_adapter.models.base import Floats, Predictor
 from earlyeval_adapter.policy.policy import Policy
-from earlyeval_adapter.policy.rules import Scores, Trigger
+from earlyeval_adapter.policy.rules import Scores
 from earlyeval_adapter.policy.state import SweepState
+from earlyeval_adapter.policy.view import View
 from earlyeval_adapter.runs.schema import Run
 from earlyeval_adapter.runs.usage import Usage
 
-IN_FLIGHT = 8
 PILOT = 50
 
 
@@ -41,6 +41,7 @@ class Conditions:
     #: "shuffled" or "sorted".
     order: str = "shuffled"
     seed: int = 0
+    in_flight: int = 8
 
 
 @frozen
@@ -91,10 +92,9 @@ def simulate(
     played: dict[int, Played] = {}
     attempts: Counter[str] = Counter()
 
-    def save(index: int, scores: Scores, record: RunRecord) -> RunRecord:
+    def save(index: int, scores: Scores, record: RunRecord) -> None:
         played[index] = Played(entries[index], record, scores)
         state.update(record)
-        return record
 
     def reveal(index: int) -> None:
         done = played[index]
@@ -105,9 +105,8 @@ def simulate(
         """Yields the step at which this run next needs attention."""
         entry, run = entries[index], entries[index].run
         attempts[run.task] += 1
-        scores = state.belief.outlook(run.task)(entry.readings, 0)
         record = RunRecord(
-            id=len(played) + 1,
+            id=state.runs + 1,
             sweep=run.sweep,
             run=run.run,
             task=run.task,
@@ -115,17 +114,33 @@ def simulate(
             task_status="known" if entry.known else "unseen",
             hold=state.hold(entry.known),
         )
-        save(index, scores, record)
-        flag = None
-        trigger = Trigger(policy, state.price() if price is None else price)
-        for crossing in trigger.crossings(scores, 0):
-            if crossing.step == entry.steps:
+        state.update(record)
+        view = View(state, run.task, price)
+        scores = view.outlook(entry.readings, 0)
+        crossings = view.trigger.crossings(scores, 0)
+        step, crossing = 0, next(crossings, None)
+        while not record.flag:
+            # Under a final view, nothing can happen between crossings.
+            step = (crossing.step if crossing else entry.steps) if view.final else step + 1
+            if step >= entry.steps:
                 break
-            yield crossing.step
-            if flag := state.flag(record, crossing):
-                record = save(index, scores, evolve(record, flag=flag))
-                break
-        steps = flag.step if flag and record.stopped else entry.steps
+            yield step
+            if view.outdated(state):
+                view = View(state, run.task, price)
+                rest = view.outlook(entry.readings[step - 1 :], step - 1)
+                scores, crossings = (
+                    rest.after(scores, step - 1),
+                    view.trigger.crossings(rest, step - 1),
+                )
+                crossing = next(crossings, None)
+                if record.hold == "warmup":
+                    state.update(record := evolve(record, hold=""))
+            if crossing and crossing.step == step:
+                if flag := state.flag(record, crossing):
+                    state.update(record := evolve(record, flag=flag))
+                else:
+                    crossing = next(crossings, None)
+        steps = step if record.stopped else entry.steps
         yield steps
         save(index, scores, evolve(record, ended=True, usage=Usage(steps)))
         if conditions.labels == "live":
@@ -145,6 +160,6 @@ def simulate(
                 yield started + step
             started += step
 
-    for _ in heapq.merge(*(lane() for _ in range(IN_FLIGHT))):
+    for _ in heapq.merge(*(lane() for _ in range(min(conditions.in_flight, len(order))))):
         pass
     return [played[index] for index in range(len(entries))]

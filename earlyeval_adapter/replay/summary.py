@@ -172,7 +172,7 @@ def _warnings(
         elif conditions.labels == "pilot":
             cause = f"its first {PILOT} runs did not give them in time. Give it more graded runs"
         else:
-            cause = "it had too few before its last run began. Give it more graded runs"
+            cause = "it had too few before its last runs ended. Give it more graded runs"
         yield (
             f"nothing can be stopped: warm-up needs {some(policy.warmup, 'outcome')}, and {cause}, "
             "or trust history alone with --set warmup=0."

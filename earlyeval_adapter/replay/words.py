@@ -43,7 +43,7 @@ def setting(summary: Summary) -> str:
     how = summary.conditions
     return (
         f"Policy {summary.policy.id}. Model: {summary.model}. "
-        f"Labels {how.labels}, order {how.order}, seed {how.seed}."
+        f"Labels {how.labels}, order {how.order}, seed {how.seed}, {how.in_flight} in flight."
     )
 
 

@@ -26,11 +26,10 @@ def drive(watch, steps=(STEP,) * 6):
     return decision
 
 
-def test_a_whole_sweep_decides_live_as_it_does_in_replay(synthetic_model, monkeypatch):
-    monkeypatch.setattr(simulate, "IN_FLIGHT", 1)
+def test_a_whole_sweep_decides_live_as_it_does_in_replay(synthetic_model):
     fold = synthetic.fold(synthetic.make_sweep("new", 0, attempts=3), synthetic_model)
     policy, predictor = load_policy("dual"), synthetic_model.predictor
-    replayed = simulate.simulate(fold.entries, predictor, policy, simulate.Conditions())
+    replayed = simulate.simulate(fold.entries, predictor, policy, simulate.Conditions(in_flight=1))
     for played in sorted(replayed, key=lambda played: played.record.id):
         # A new monitor each time: all that it knows comes from the ledger.
         watch = Monitor(synthetic_model, "dual").sweep("new").watch(played.entry.run.task)
@@ -39,6 +38,39 @@ def test_a_whole_sweep_decides_live_as_it_does_in_replay(synthetic_model, monkey
         assert (decision.stop, decision.step) == (played.record.stopped, played.record.usage.steps)
         assert decision.success == pytest.approx(played.scores.success[decision.step - 1])
     assert sum(played.record.stopped for played in replayed) > 20
+
+
+def test_runs_that_all_start_together_decide_live_as_they_do_in_replay(synthetic_model):
+    fold = synthetic.fold(synthetic.make_sweep("new", 0, attempts=3), synthetic_model)
+    policy, together = load_policy("dual"), simulate.Conditions(in_flight=len(fold.entries))
+    replayed = simulate.simulate(fold.entries, synthetic_model.predictor, policy, together)
+    replayed.sort(key=lambda played: played.record.id)
+    sweep = Monitor(synthetic_model, "dual").sweep("new")
+    going = [(sweep.watch(played.entry.run.task), played) for played in replayed]
+    assert {watch.record.hold for watch, _ in going} == {"warmup"}
+    for step in range(max(played.entry.steps for played in replayed)):
+        for watch, played in going:
+            if step < played.record.usage.steps:
+                run, last = played.entry.run, step + 1 == played.entry.steps
+                decision = watch.feed(run.steps[step], last=last)
+                assert last or decision.success == pytest.approx(played.scores.success[step])
+                if last:
+                    watch.grade(run.resolved)
+    fates = [
+        [(r.hold, r.stopped) for r in rs] for rs in (sweep.records(), [p.record for p in replayed])
+    ]
+    assert fates[0] == fates[1]
+    assert fates[0].count(("", True)) > 10
+
+
+def test_the_end_of_warm_up_frees_a_run_in_flight_unless_it_was_flagged(eager):
+    sweep = eager("warmup=1").sweep("s")
+    flagged, young = sweep.watch(HARD), sweep.watch(HARD)
+    assert "warming up" in drive(flagged).reason
+    young.feed(STEP)
+    eager("warmup=1").sweep("s").watch("task-01").grade(False)
+    assert drive(young).stop
+    assert not drive(flagged).stop
 
 
 def test_a_stop_is_recorded_first_sticks_and_never_has_an_outcome(eager, home):

@@ -6,7 +6,7 @@ from earlyeval_adapter.models.base import Training
 from earlyeval_adapter.models.train import Trainer
 from earlyeval_adapter.replay.folds import leave_out
 from earlyeval_adapter.replay.frontier import frontier, measure
-from earlyeval_adapter.replay.simulate import IN_FLIGHT, PILOT, Conditions, simulate
+from earlyeval_adapter.replay.simulate import PILOT, Conditions, simulate
 from tests import synthetic
 
 
@@ -37,12 +37,15 @@ def test_a_stopped_runs_real_outcome_changes_no_decision(fold, labels, order):
 def test_a_pilot_reveals_only_its_own_outcomes_and_none_reveals_none(fold):
     _, records = play(fold, labels="pilot")
     assert [r.id for r in records if r.outcome is not None] == list(range(1, PILOT + 1))
-    assert sum(r.hold == "warmup" for r in records) >= PILOT + IN_FLIGHT - 1
+    assert sum(r.hold == "warmup" for r in records) >= PILOT
     assert not any(r.stopped or r.outcome is not None for r in play(fold, labels="none")[1])
 
 
-def test_eight_runs_are_in_flight(fold):
-    assert sum(r.hold == "warmup" for r in play(fold)[1]) == 20 + IN_FLIGHT - 1
+def test_runs_in_flight_can_be_stopped_once_warm_up_ends(fold):
+    assert [r.id for r in play(fold, in_flight=1)[1] if r.hold] == list(range(1, 21))
+    _, records = play(fold, in_flight=len(fold.entries))
+    warm = sorted(entry.steps for entry in fold.entries)[19]
+    assert min(r.flag.step for r in records if r.stopped) >= warm > 3
 
 
 def test_orders(fold):
