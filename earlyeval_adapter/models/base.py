@@ -105,6 +105,15 @@ class Predictor(Protocol):
     def belief(self) -> Belief: ...
 
 
+def strongest(names: Sequence[str], shares: Floats) -> dict[str, float]:
+    """The five largest positive shares. Those with one name are summed."""
+    totals = dict.fromkeys(names, 0.0)
+    for name, share in zip(names, shares.tolist(), strict=True):
+        totals[name] += share
+    ranked = sorted(totals.items(), key=lambda item: -item[1])[:5]
+    return {name: total for name, total in ranked if total > 0}
+
+
 def explain(reader: Reader, scores: Scores, row: int, verdict: str) -> dict[str, float]:
     """What drove the flag at that row of the reader's last block, in log-odds, largest first."""
     history = scores.history if verdict == "success" else -scores.history

@@ -6,7 +6,7 @@ import ctypes
 import runpy
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -124,20 +124,10 @@ class Trees:
         with self._lock:
             return np.array([self._predict(_RAW_SCORE, row)[0] for row in rows], float)
 
-    def drivers(
-        self, row: NDArray[Any], names: Sequence[str], *, sign: int = 1, top: int = 5
-    ) -> dict[str, float]:
-        """What raised the logit of `row` most (lowered it, with `sign=-1`), largest first.
-
-        Columns that share a name are summed.
-        """
+    def contributions(self, row: NDArray[Any]) -> NDArray[np.float64]:
+        """What each column adds to the logit of `row`."""
         with self._lock:
-            shares = self._predict(_CONTRIBUTIONS, row)[:-1].tolist()
-        totals = dict.fromkeys(names, 0.0)
-        for name, share in zip(names, shares, strict=True):
-            totals[name] += sign * share
-        ranked = sorted(totals.items(), key=lambda item: -item[1])[:top]
-        return {name: total for name, total in ranked if total > 0}
+            return self._predict(_CONTRIBUTIONS, row)[:-1].copy()
 
     def _predict(self, kind: int, row: NDArray[Any]) -> NDArray[np.float64]:
         """Hold the lock until the result has been read: the next call overwrites it."""

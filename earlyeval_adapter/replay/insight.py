@@ -11,10 +11,9 @@ from attrs import evolve, frozen
 
 from earlyeval_adapter.ledger.records import RunRecord
 from earlyeval_adapter.replay.figures import Cut
-from earlyeval_adapter.replay.folds import Fold, with_model
+from earlyeval_adapter.replay.folds import Fold
 from earlyeval_adapter.replay.simulate import Played
 from earlyeval_adapter.report.compare import compare
-from earlyeval_adapter.runs.read import SavedSweep
 
 AUC_STEP = 20
 #: Flags are raised near 1, so that is where the bins are fine. Scores under a half are left out.
@@ -60,9 +59,7 @@ def history_only(folds: Sequence[Fold]) -> list[Fold] | None:
         without_heads = getattr(fold.model.predictor, "history_only", None)
         if without_heads is None:
             return None
-        runs = [(entry.run, trace) for entry, trace in zip(fold.entries, fold.traces, strict=True)]
-        model = evolve(fold.model, predictor=without_heads())
-        blind += with_model([SavedSweep(fold.name, runs, [])], model)
+        blind.append(evolve(fold, model=evolve(fold.model, predictor=without_heads())))
     return blind
 
 

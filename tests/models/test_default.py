@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from earlyeval_adapter import EarlyEvalError, load_policy
 from earlyeval_adapter.cli import main
+from earlyeval_adapter.models.default.ability import Ability
 from earlyeval_adapter.models.file import bundled_models, load_model
 from earlyeval_adapter.policy.state import SweepState
 from earlyeval_adapter.replay.frontier import play
@@ -86,6 +87,15 @@ def test_ability_comes_out_the_same_with_and_without_stops(synthetic_model, abil
     )
     assert stopped[1] > 50
     assert stopped[0] == pytest.approx(full[0], abs=0.02)
+
+
+def test_an_agent_far_weaker_than_all_of_history_is_not_overrated():
+    prior = load_model("terminal-bench-2").predictor.prior
+    ability = Ability(prior)
+    easiest = ability.chances().argmax()
+    for row in [*range(len(prior.rows))] * 3:
+        ability.observe(row, row == easiest)
+    assert ability.chances().mean() == pytest.approx(1 / len(prior.rows), abs=0.01)
 
 
 def test_an_audit_weighs_for_the_runs_that_were_stopped():

@@ -5,6 +5,7 @@ import lightgbm
 import numpy as np
 import pytest
 
+from earlyeval_adapter.models.base import strongest
 from earlyeval_adapter.models.trees import Trees
 
 ROWS = np.random.default_rng(0).normal(size=(600, 4)).astype(np.float32)
@@ -37,13 +38,14 @@ def test_copies_and_threads_score_alike(trees):
 
 def test_drivers_follow_the_sign_and_sum_shared_names(trees):
     row = np.array([2.0, -1.0, 0, 0])
-    up, down = trees.drivers(row, "abcd", top=1), trees.drivers(row, "abcd", sign=-1, top=1)
-    assert (list(up), list(down)) == (["a"], ["b"])
-    assert trees.drivers(row, "aacd")["a"] == pytest.approx(up["a"] - down["b"])
+    shares = trees.contributions(row)
+    up, down = strongest("abcd", shares), strongest("abcd", -shares)
+    assert (next(iter(up)), next(iter(down))) == ("a", "b")
+    assert strongest("aacd", shares)["a"] == pytest.approx(up["a"] - down["b"])
 
 
 def test_nothing_is_printed(capfd):
     trees = Trees(bytes(fit()))
     trees.raw(ROWS)
-    trees.drivers(ROWS[0], "abcd")
+    trees.contributions(ROWS[0])
     assert capfd.readouterr() == ("", "")

@@ -18,7 +18,7 @@ from earlyeval_adapter.models.base import Example, Floats, Training
 from earlyeval_adapter.models.default.belief import Lengths, SweepBelief
 from earlyeval_adapter.models.default.head import Head
 from earlyeval_adapter.models.default.history import History, Prior, Results
-from earlyeval_adapter.models.default.training import fit_head
+from earlyeval_adapter.models.default.training import fit_head, fit_profiles
 from earlyeval_adapter.runs.schema import task_key
 
 _FEWEST_OUTCOMES = 10
@@ -53,10 +53,13 @@ class Default:
         sizes |= {task: gold.sizes for task, gold in training.references.items()}
         history = History(results, sizes)
         prior = history.prior()
-        head, profiles, trust = fit_head(training.examples, history)
+        head: Head | None
         if base and base.head:
             # Its runs are not at hand to train on again, so its head stays.
-            head, profiles, trust = base.head, profiles | {**base.profiles}, base.trust
+            head, trust = base.head, base.trust
+            profiles = fit_profiles(training.examples) | {**base.profiles}
+        else:
+            head, profiles, trust = fit_head(training.examples, history)
         return cls(
             results=results,
             patch_sizes=sizes,
@@ -72,10 +75,11 @@ class Default:
         about = json.loads(parts["default.json"])
         arrays = dict(np.load(io.BytesIO(parts["arrays.npz"]), allow_pickle=False))
         ends = np.cumsum([0, *(size for size, _ in about["profiles"].values())])
+        spread = tuple(about.get("spread", (3.5, 9)))  # what release 0.1.0 took for granted
         return cls(
             results={a: {t: tuple(c) for t, c in r.items()} for a, r in about["results"].items()},
             patch_sizes=about["patch_sizes"],
-            prior=Prior(about["rows"], arrays["posterior"], arrays["rare"]),
+            prior=Prior(about["rows"], arrays["posterior"], arrays["rare"], spread),
             lengths=Lengths(about["steps"], arrays["lengths"]),
             trust=about["trust"],
             head=Head.load(parts["head.json"]) if parts["head.json"] else None,
@@ -92,6 +96,7 @@ class Default:
             "results": self.results,
             "patch_sizes": self.patch_sizes,
             "rows": self.prior.rows,
+            "spread": self.prior.spread,
             "steps": self.lengths.typical,
             "trust": self.trust,
             "profiles": {task: [len(p.words), p.runs] for task, p in self.profiles.items()},

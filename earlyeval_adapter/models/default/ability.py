@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 
 from earlyeval_adapter.models.base import Floats
-from earlyeval_adapter.models.default.history import ABILITY, Prior, bell, capped, likelihood
+from earlyeval_adapter.models.default.history import ABILITY, Prior, capped, likelihood
 
 #: The share of its runs that an agent does not lose to faults, and the chance given to each.
 _RELIABILITY = np.array([1, 0.85, 0.65, 0.03])
@@ -22,17 +22,15 @@ _BREAKTHROUGH = 0.3
 _RULED_OUT = 0.13
 #: The chance, with each outcome, that the agent has become another one. Half of those are broken.
 _CHANGES = 0.001
-
-# A state is a reliability (the rows) and an ability, without or with a breakthrough (the columns).
-_SKILLS = np.outer([1 - _BREAKTHROUGH, _BREAKTHROUGH], bell(ABILITY, 3.5)).ravel()
-_START = np.outer(_RELIABLE, _SKILLS)
-_CHANGED = _CHANGES * np.outer((_RELIABLE + np.array([0, 0, 0, 1])) / 2, _SKILLS)
+_CHANGED = _CHANGES * (_RELIABLE + np.array([0, 0, 0, 1])) / 2
 
 
 class Ability:
     def __init__(self, prior: Prior) -> None:
         self._prior = prior
-        self._weights = _START
+        # Rows are reliabilities. Columns are abilities, without and then with a breakthrough.
+        skills = np.outer([1 - _BREAKTHROUGH, _BREAKTHROUGH], prior.abilities).ravel()
+        self._weights, self._changed = np.outer(_RELIABLE, skills), np.outer(_CHANGED, skills)
         self._results: dict[int, tuple[int, int]] = {}
         #: Each task's chance of a pass at the next attempt, for each column of the states.
         self._curves = self._next(slice(None), 0, 0)
@@ -57,7 +55,7 @@ class Ability:
     def observe(self, row: int, passed: bool) -> None:
         chance = _RELIABILITY[:, None] * self._curves[row]
         weights = self._weights * (chance if passed else 1 - chance)
-        self._weights = weights * ((1 - _CHANGES) / weights.sum()) + _CHANGED
+        self._weights = weights * ((1 - _CHANGES) / weights.sum()) + self._changed
         if row < len(self._prior.rows):
             passes, attempts = self._results.get(row, (0, 0))
             self._results[row] = passes + passed, attempts + 1

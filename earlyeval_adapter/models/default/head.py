@@ -10,7 +10,7 @@ from attrs import frozen
 from numpy.typing import NDArray
 
 from earlyeval_adapter.features.relative import NAMES
-from earlyeval_adapter.models.base import Floats
+from earlyeval_adapter.models.base import Floats, strongest
 from earlyeval_adapter.models.default.history import sigmoid
 from earlyeval_adapter.models.trees import Trees
 
@@ -80,10 +80,8 @@ class Head:
 
     def drivers(self, row: Rows, sign: int) -> dict[str, float]:
         """The five features that moved the log-odds of `row` furthest in the direction `sign`."""
-        pushed = self.trees.drivers(row, NAMES, sign=sign, top=len(NAMES))
-        by_trees = np.array([pushed.get(name, 0) for name in NAMES])
-        shares = sign * self._terms(row) + self.tree_share * by_trees
-        return {NAMES[i]: float(shares[i]) for i in np.argsort(-shares)[:5] if shares[i] > 0}
+        shares = self._terms(row) + self.tree_share * self.trees.contributions(row)
+        return strongest(NAMES, sign * shares)
 
     def _terms(self, rows: Rows) -> Floats:
         mean, deviation, line = self.line

@@ -21,7 +21,7 @@ from earlyeval_adapter.models.base import Floats
 Results = Mapping[str, Mapping[str, tuple[int, int]]]
 
 # These grids are part of the model format.
-ABILITY = np.linspace(-9, 9, 73)
+ABILITY = np.linspace(-15, 15, 121)
 _EASE = np.linspace(-10, 10, 41)
 _SLOPE = np.array([0.4, 0.65, 1, 1.5])
 
@@ -71,6 +71,15 @@ class Prior:
     #: Over (slope, ease) cells.
     posterior: NDArray[np.float32]
     rare: NDArray[np.bool_]
+    #: A new agent's ability is normal with this deviation, and within this far of zero. It is wide:
+    #: an agent that passes 2% of Terminal-Bench is about 10 below the leaderboard's middle.
+    spread: tuple[float, float] = (5, 15)
+
+    @property
+    def abilities(self) -> Floats:
+        deviation, reach = self.spread
+        weights: Floats = bell(ABILITY, deviation) * (np.abs(ABILITY) <= reach)
+        return weights / weights.sum()
 
 
 class History:

@@ -26,11 +26,10 @@ def fit_head(
     examples: Sequence[Example], history: History
 ) -> tuple[Head | None, dict[str, Profile], float]:
     """The head, each task's profile, and how far the head is to be trusted."""
-    examples = [example for example in examples if example.steps > 1]
+    if not (examples := _enough(examples)):
+        return None, {}, 0.0
     sizes = Counter(example.run.sweep for example in examples)
     sweeps = [sweep for sweep, _ in sizes.most_common()]
-    if len(sweeps) < 2 or len(examples) < _FEWEST_RUNS:
-        return None, {}, 0.0
 
     profiler, profiles = Profiler(examples), {}
     ordered: list[Example] = []
@@ -63,6 +62,21 @@ def fit_head(
         unseen[fold == held] = fit(fold != held).read(rows[fold == held])
     per_run = weight / np.bincount(owner)[owner]
     return fit(fold >= 0), profiles, _trust(prior, unseen, passed, per_run)
+
+
+def fit_profiles(examples: Sequence[Example]) -> dict[str, Profile]:
+    """For a head that is already trained."""
+    if not (examples := _enough(examples)):
+        return {}
+    profiler = Profiler(examples)
+    return {task: next(profiler.profiles(task))[1] for task in profiler.tasks}
+
+
+def _enough(examples: Sequence[Example]) -> list[Example]:
+    """The runs that had a step to judge, or none if they are too few to learn from."""
+    kept = [example for example in examples if example.steps > 1]
+    sweeps = {example.run.sweep for example in kept}
+    return kept if len(sweeps) >= 2 and len(kept) >= _FEWEST_RUNS else []
 
 
 def _sample(steps: int) -> NDArray[np.bool_]:

@@ -12,7 +12,7 @@ from attrs import astuple, frozen
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.features.reference import Reference
 from earlyeval_adapter.features.text import Projection
-from earlyeval_adapter.models.base import Floats, Outlook, Training
+from earlyeval_adapter.models.base import Floats, Outlook, Training, strongest
 from earlyeval_adapter.models.paper.columns import (
     BEHAVIOUR,
     STYLE,
@@ -120,7 +120,7 @@ class Reader:
 
     def drivers(self, row: int, verdict: str) -> dict[str, float]:
         trees = self._heads[VERDICTS.index(verdict)].trees
-        return trees.drivers(self._rows[row], self._columns.names)
+        return strongest(self._columns.names, trees.contributions(self._rows[row]))
 
 
 class NoBelief:
