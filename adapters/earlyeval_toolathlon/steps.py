@@ -25,6 +25,11 @@ _CUT_OFF = re.compile(
     r'\[?\{"type": ?"text", ?"text": ?"((?:[^"\\\n]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+)'
 )
 
+# Wherever this ends, no JSON escape is under way.
+_NO_ESCAPE = re.compile(r"[^\\]{6}")
+#: Of a live result, this much of each end is decoded. Toolathlon's default limit is smaller.
+_END = 200_000
+
 
 def step_of(response: chat.Message, replies: Iterable[chat.Message]) -> Step:
     step = chat.step_of(response, ())
@@ -41,6 +46,7 @@ def step_of(response: chat.Message, replies: Iterable[chat.Message]) -> Step:
 def translate(event: Mapping[str, Any]) -> Step:
     """A live step: the messages that the log will hold for it, and the tokens that it will not."""
     response, *replies = event["messages"]
+    replies = [reply | {"content": _ends(chat.text_of(reply.get("content")))} for reply in replies]
     keys = ("input_tokens", "cached_tokens", "output_tokens")
     counts: dict[str, Any] = {key: int(event[key]) for key in keys if event.get(key) is not None}
     return evolve(step_of(response, replies), **counts)
@@ -49,6 +55,15 @@ def translate(event: Mapping[str, Any]) -> Step:
 def tool_name(name: str) -> str:
     """One name for `local-claim_done`, `local_claim_done` and the gateway's `gw_` form."""
     return name.replace("-", "_").removeprefix("gw_")
+
+
+def _ends(result: str) -> str:
+    """Features read only the ends, and decoding the middle of a huge result would hold a run up."""
+    if len(result) > 3 * _END:
+        head, tail = (_NO_ESCAPE.search(result, at, at + 999) for at in (_END, len(result) - _END))
+        if head and tail:
+            return result[: head.end()] + result[tail.end() :]
+    return result
 
 
 def _unwrap(result: str) -> str:

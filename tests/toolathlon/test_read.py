@@ -2,9 +2,10 @@ import json
 
 import pytest
 
+from earlyeval_adapter.features.bounds import clip
 from earlyeval_adapter.runs.read import read_sweeps
 from earlyeval_adapter.testing.llm import reply
-from earlyeval_toolathlon.steps import step_of
+from earlyeval_toolathlon.steps import step_of, translate
 from tests.support import saved
 
 MESSAGES = [
@@ -146,6 +147,16 @@ def test_mcp_results_are_unwrapped(result, text):
 )
 def test_errors_and_return_codes_come_from_the_wording(results, error, code):
     assert (step(*results).error, step(*results).exit_code) == (error, code)
+
+
+@pytest.mark.parametrize("shift", range(12))
+def test_a_huge_live_result_keeps_the_ends_that_its_log_gives(shift):
+    text = "x" * shift + 'a "long" line \\ \U0001f600\n' * 50_000 + "Return code: 3"
+    reply = {"role": "tool", "content": json.dumps({"type": "text", "text": text})}
+    live, saved = translate({"messages": [{}, reply]}), step_of({}, [reply])
+    assert saved.observation == text
+    assert clip(live.observation) == clip(text)
+    assert live.exit_code == saved.exit_code == 3
 
 
 def test_the_corpus(corpus):
