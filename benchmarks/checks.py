@@ -39,14 +39,14 @@ def broken(fold: Fold, labels: str, start: int = 0) -> float:
     return max(_means(overstated, labels))
 
 
-def gain_shown(fold: Fold) -> float | None:
+def gain_shown(fold: Fold, seeds: range = SEEDS) -> float | None:
     """Percent of a better agent's gain that its score shows, whatever else moved that score."""
 
     def hidden(conditions: Conditions) -> float:
         better = _play(fold, _better(fold, conditions.seed), conditions)
         return drift(_play(fold, fold.entries, conditions)) - drift(better)
 
-    return _share_of_gain(fold, hidden)
+    return _share_of_gain(fold, hidden, seeds)
 
 
 def wins_kept(fold: Fold) -> float | None:
@@ -100,9 +100,11 @@ def _better(fold: Fold, seed: int) -> list[Entry]:
     return [_graded(e, True) if task_key(e.run.task) in won else e for e in fold.entries]
 
 
-def _share_of_gain(fold: Fold, hidden: Callable[[Conditions], float]) -> float | None:
-    gain = mean(pass_rate(evolve(fold, entries=_better(fold, s))) - pass_rate(fold) for s in SEEDS)
-    return 100 * (1 - max(_means(hidden, "live")) / gain) if gain > 0 else None
+def _share_of_gain(
+    fold: Fold, hidden: Callable[[Conditions], float], seeds: range = SEEDS
+) -> float | None:
+    gain = mean(pass_rate(evolve(fold, entries=_better(fold, s))) - pass_rate(fold) for s in seeds)
+    return 100 * (1 - max(_means(hidden, "live", seeds)) / gain) if gain > 0 else None
 
 
 def _graded(entry: Entry, resolved: bool) -> Entry:
@@ -113,8 +115,8 @@ def _play(fold: Fold, entries: Sequence[Entry], conditions: Conditions) -> list[
     return simulate(entries, fold.model.predictor, load_policy("dual"), conditions)
 
 
-def _means(figure: Callable[[Conditions], float], labels: str) -> list[float]:
+def _means(figure: Callable[[Conditions], float], labels: str, seeds: range = SEEDS) -> list[float]:
     return [
-        mean(figure(Conditions(labels=labels, order=order, seed=seed)) for seed in SEEDS)
+        mean(figure(Conditions(labels=labels, order=order, seed=seed)) for seed in seeds)
         for order in ORDERS
     ]

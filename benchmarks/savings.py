@@ -25,6 +25,7 @@ from benchmarks.corpus import (
     pooled,
     replays,
 )
+from benchmarks.table import table_folds
 from earlyeval_adapter import load_policy
 from earlyeval_adapter.parallel import parallel_map
 from earlyeval_adapter.replay.folds import Fold, leave_out
@@ -39,9 +40,31 @@ HEADERS = {
     "Frontier": ["Wrong per 100", "Step cap", "Paper", "History alone", "Default"],
     "Shipped policies": ["Policy", "Order", "Saved, wrong", "Largest drift"],
     "Sweeps under dual": ["Sweep", "Runs", "Passed", "Paper", "Default", "Drift"],
-    "Other settings under dual": ["New scaffold", "Job of 89", "Job of 20"],
+    "Other settings under dual": [
+        "New scaffold",
+        "Job of 89",
+        "32 at once",
+        "All at once",
+        "Job of 20",
+    ],
     "History under dual, with no table": ["Sweeps", "Saved, wrong"],
-    "Checks": ["Broken", "Broken from 50", "Strong loses", "Gain shown", "Wins kept", "Flips felt"],
+    "Agents of the table under dual": [
+        "Order",
+        "Agents",
+        "Runs stopped",
+        "Wrong",
+        "Over 2.5",
+        "Largest drift",
+    ],
+    "Checks": [
+        "Broken",
+        "Broken from 50",
+        "Strong loses",
+        "Gain shown",
+        "Over 30 seeds",
+        "Wins kept",
+        "Flips felt",
+    ],
     "AUC within sweep and task": ["Step", "Pairs", "Paper", "Default"],
 }
 
@@ -82,9 +105,8 @@ def policy_rows(case: Case, folds: Sequence[Fold], paper: Sequence[Fold]) -> Ite
 
 def settings_row(corpus: Path, case: Case, folds: Sequence[Fold]) -> Row:
     scaffolds = defaultdict(list)
-    for (
-        fold
-    ) in folds:  # a sweep is named scaffold_model, or after its model if there is one scaffold
+    # A sweep is named scaffold_model, or after its model if there is one scaffold.
+    for fold in folds:
         scaffolds[fold.name.rpartition("_")[0].partition("_")[0]].append(fold.name)
     unseen = "-"
     if len(scaffolds) > 1:
@@ -93,9 +115,10 @@ def settings_row(corpus: Path, case: Case, folds: Sequence[Fold]) -> Row:
         points = (pooled(replays(apart, "dual", case.labels, order)) for order in ORDERS)
         unseen = _pair(max(points))
 
-    def job(size: int) -> str:
+    def job(size: int, in_flight: int = 8) -> str:
         seeds = []
-        for conditions in (Conditions(labels=case.labels, seed=seed) for seed in SEEDS):
+        for seed in SEEDS:
+            conditions = Conditions(labels=case.labels, seed=seed, in_flight=in_flight)
             jobs = [
                 evolve(f, entries=[f.entries[i] for i in start_order(f.entries, conditions)[:size]])
                 for f in folds
@@ -104,7 +127,7 @@ def settings_row(corpus: Path, case: Case, folds: Sequence[Fold]) -> Row:
             seeds.append(play(jobs, load_policy("dual"), conditions))
         return _pair(pooled(seeds))
 
-    return "Other settings under dual", [unseen, job(89), job(20)]
+    return "Other settings under dual", [unseen, job(89), job(89, 32), job(89, 89), job(20)]
 
 
 def history_rows(corpus: Path, case: Case, folds: Sequence[Fold]) -> Iterator[Row]:
@@ -122,6 +145,17 @@ def history_rows(corpus: Path, case: Case, folds: Sequence[Fold]) -> Iterator[Ro
         yield "History under dual, with no table", [str(size), _pair(point)]
 
 
+def table_rows(case: Case, folds: Sequence[Fold]) -> Iterator[Row]:
+    agents = table_folds(folds) if case.outcomes else []
+    for order in ORDERS if agents else ():
+        seeds = replays(agents, "dual", case.labels, order)
+        stopped = 100 * mean(p.record.stopped for seed in seeds for runs in seed for p in runs)
+        drifts = [mean(map(drift, own)) for own in zip(*seeds, strict=True)]
+        errors = [f"{pooled(seeds).wrong_per_100:.2f}", str(sum(abs(d) > 2.5 for d in drifts))]
+        cells = [str(len(agents)), f"{stopped:.0f}%", *errors, f"{max(drifts, key=abs):+.1f}"]
+        yield "Agents of the table under dual", [order, *cells]
+
+
 def checks_row(corpus: Path, case: Case, folds: Sequence[Fold]) -> Row:
     strongest = sorted(checks.large(folds), key=pass_rate)[-3:]
 
@@ -133,6 +167,8 @@ def checks_row(corpus: Path, case: Case, folds: Sequence[Fold]) -> Row:
         f"{max(checks.broken(fold, 'live', start=50) for fold in strongest):.1f}",
         f"{checks.lost_by_the_strong(case.sweeps(corpus), case.trainer(corpus)):z.1f}",
         least(checks.gain_shown),
+        # Where the gain is a few runs, the chance errors of five seeds are a large part of it.
+        least(lambda fold: checks.gain_shown(fold, range(30))),
         least(checks.wins_kept),
         str(sum(checks.decisions_changed(fold, case.labels) for fold in folds)),
     ]
@@ -166,6 +202,7 @@ def main(corpus: Path, only: tuple[str, ...], cache: str | None) -> None:
             *policy_rows(case, folds, paper),
             settings_row(corpus, case, folds),
             *history_rows(corpus, case, folds),
+            *table_rows(case, folds),
             checks_row(corpus, case, folds),
             *auc_rows(folds, paper),
         ):
