@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks import speed_live
+from benchmarks import speed_live, speed_serve
 from benchmarks.corpus import corpus_argument
 from benchmarks.speed_commands import Commands
 
@@ -37,6 +37,7 @@ def main(corpus: Path, tenfold: bool) -> None:
         baseline, seconds = commands.baseline()
         _print(speed_live.table(corpus, scratch, baseline))
         _print(speed_live.crowded_table(corpus, scratch))
+        _print(speed_serve.table(corpus, scratch))
         _print(commands.table(seconds))
 
 

@@ -28,7 +28,7 @@ _CROWD = 10_000
 
 
 @contextmanager
-def _timed(times: list[float]) -> Iterator[None]:
+def timed(times: list[float]) -> Iterator[None]:
     start = perf_counter()
     yield
     times.append(1000 * (perf_counter() - start))
@@ -45,18 +45,18 @@ def _play(host: Host, sweep: Sweep, run: Run, times: Times) -> list[float]:
     """Adds to `times`, and gives those of this run's steps."""
     events = [host.events(step, number) for number, step in enumerate(run.steps)]
     translate, own = host.translator(), list[float]()
-    with _timed(times["start"]):
+    with timed(times["start"]):
         watch = sweep.watch(run.task, prompt=run.prompt, checksum=run.checksum)
     verdict = None
     for number, arrived in enumerate(events, 1):
-        with _timed(own):
+        with timed(own):
             [step] = translate(arrived)
             decision = watch.feed(step, last=number == len(events))
         assert decision.success is not None, "a step that is not scored would flatter the figures"
         if decision.verdict != verdict:
             verdict = decision.verdict
             times["flag"].append(own[-1])
-    with _timed(times["end"]):
+    with timed(times["end"]):
         watch.grade(bool(run.resolved))
     times["step"] += own
     return own
@@ -81,7 +81,7 @@ def _measure(host: Host, corpus: Path, home: Path, baseline: straightforward.Mod
         times["100"] += last(run, steps[-100:], 5)
         times["2000"] += last(run, steps[-2000:], 5)
         for beyond in range(5):
-            with _timed(times["baseline"]):
+            with timed(times["baseline"]):
                 straightforward.decide(baseline, run.prompt, steps[-100:][: 100 - beyond])
 
     text = "".join(islice(cycle("\n".join(step.observation for step in filler)), _HUGE))
@@ -100,7 +100,7 @@ def _crowded(host: Host, corpus: Path, home: Path) -> Times:
         sweep.watch(run.task).grade(bool(run.resolved))
     times: Times = defaultdict(list)
     monitor = Monitor(host.model, "shadow", home=home)
-    with _timed(times["open"]):
+    with timed(times["open"]):
         sweep = monitor.sweep("crowded")
     for run in runs:
         _play(host, sweep, run, times)
