@@ -96,13 +96,18 @@ class Commands:
         yield ["`replay`, leaving each sweep out", "180 s", self.replay(self._logs)]
 
     def tenfold_table(self) -> Iterator[list[object]]:
-        logs = self.scratch / "tenfold"
-        for trial in (result.parent for result in self._logs.glob("*/*/result.json")):
-            for copy in range(10):
-                _copy(trial, logs / trial.parent.name / f"{trial.name}-{copy}")
-        yield ["Each run ten times", "Target", "Measured"]
-        yield ["`train`", "10 times the time, 8 GB", self.train(logs)]
-        yield ["`replay`, leaving each sweep out", "10 times the time, 8 GB", self.replay(logs)]
+        shapes = {
+            "the corpus": [("", "")],
+            "each run ten times": [("", f"-{copy}") for copy in range(10)],
+            "each sweep ten times": [(f"-{copy}", f"-{copy}") for copy in range(10)],
+        }
+        yield ["Input", "`train`", "`replay`, with sweeps left out"]
+        for shape, endings in shapes.items():
+            logs = self.scratch / shape
+            for trial in (result.parent for result in self._logs.glob("*/*/result.json")):
+                for sweep, run in endings:
+                    _copy(trial, logs / (trial.parent.name + sweep) / (trial.name + run))
+            yield [shape, self.train(logs), self.replay(logs)]
 
     @property
     def _logs(self) -> Path:

@@ -52,6 +52,14 @@ if TYPE_CHECKING:
     envvar="EARLYEVAL_IN_FLIGHT",
     help="How many runs go at once.",
 )
+@click.option(
+    "--folds",
+    "most",
+    type=click.IntRange(min=2),
+    default=12,
+    envvar="EARLYEVAL_FOLDS",
+    help="The most models to train. More sweeps than this are left out in groups.",
+)
 @_options.html_option
 @training_options
 @_options.jobs_option
@@ -65,6 +73,7 @@ def replay(
     order: str,
     seed: int,
     in_flight: int,
+    most: int,
     html: Path | None,
     jobs: int,
     as_json: bool,
@@ -88,7 +97,7 @@ def replay(
     sweeps = read_traces(paths, judge.recipe, jobs)
     _show.say_skipped(run for sweep in sweeps for run in sweep.skipped)
     if isinstance(judge, Trainer):
-        folds = leave_out(sweeps, judge, jobs=jobs)
+        folds = leave_out(sweeps, judge, most=most, jobs=jobs)
     else:
         folds = with_model(sweeps, judge)
     conditions = Conditions(labels=labels, order=order, seed=seed, in_flight=in_flight)

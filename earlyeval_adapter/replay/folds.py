@@ -33,21 +33,27 @@ def leave_out(
     trainer: Trainer,
     *,
     groups: Sequence[Sequence[str]] | None = None,
+    most: int | None = None,
     jobs: int = 1,
 ) -> list[Fold]:
-    """Judge each sweep, or each group of them, by a model trained on all the others."""
+    """Judge each sweep, or each group of them, by a model trained on all the others.
+
+    More than `most` sweeps are dealt into that many groups, so that time grows only with the runs.
+    """
     sweeps = _whole(sweeps)
     if len(sweeps) < 2 and not (trainer.training.outcomes or trainer.base):
         raise InputError(
             f"{sweeps[0].name} is the only sweep, so leaving it out leaves nothing to train on. "
             "Give more sweeps, --outcomes or --model"
         )
-    groups = groups or [[sweep.name] for sweep in sweeps]
+    names = [sweep.name for sweep in sweeps]
+    count = min(len(names), most or len(names))
+    groups = groups or [names[first::count] for first in range(count)]
     fitted = parallel_map(_hold_out, groups, sweeps, trainer, jobs=jobs, label="Training")
     return [
         _fold(sweep, model, readings[sweep.name])
-        for model, readings in fitted
         for sweep in sweeps
+        for model, readings in fitted
         if sweep.name in readings
     ]
 

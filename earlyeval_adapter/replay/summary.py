@@ -100,11 +100,16 @@ def summarise(
     )
     points, history = traced[0], traced[1] if len(traced) > 1 else None
     caps = step_cap(folds)
-    model = folds[0].model
+    model, trained = folds[0].model, len({id(fold.model) for fold in folds})
+    held = (
+        "each sweep left out in turn"
+        if trained == len(folds)
+        else f"sweeps left out in {trained} groups"
+    )
     return Summary(
         policy=policy,
         conditions=conditions,
-        model=model.id or f"{model.recipe} recipe, each sweep left out in turn",
+        model=model.id or f"{model.recipe} recipe, {held}",
         sweeps=results,
         pooled=pooled,
         wrong=[

@@ -7,6 +7,7 @@ from earlyeval_adapter.models.train import Trainer
 from earlyeval_adapter.replay.folds import leave_out
 from earlyeval_adapter.replay.frontier import frontier, measure
 from earlyeval_adapter.replay.simulate import PILOT, Conditions, simulate
+from earlyeval_adapter.replay.summary import summarise
 from tests import synthetic
 
 
@@ -88,3 +89,11 @@ def test_nothing_of_a_held_out_sweep_reaches_its_model():
         return leave_out(sweeps, trainer, groups=[["agent-0"]])[0].model.predictor.dump()
 
     assert model(first) == model(synthetic.make_sweep("agent-0", 4))
+
+
+def test_many_sweeps_are_left_out_in_groups_and_keep_their_order():
+    sweeps = [synthetic.saved(runs) for runs in synthetic.history()[:5]]
+    folds = leave_out(sweeps, Trainer("default", Training(examples=())), most=2)
+    assert [fold.name for fold in folds] == [sweep.name for sweep in sweeps]
+    assert not any(fold.name in fold.model.card["sweeps"] for fold in folds)
+    assert summarise(folds, load_policy("dual"), Conditions()).model.endswith("in 2 groups")
