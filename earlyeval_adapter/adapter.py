@@ -20,7 +20,9 @@ class Source:
     #: The folder or file that stands for the sweep, and gives it its name.
     sweep: Path
     #: Called with `path`, maybe in another process. Raising lists the source as skipped.
-    read: Callable[[Path], Iterable[Run | Skipped]]
+    read: Callable[..., Iterable[Run | Skipped]]
+    #: It has a run a line, and `read` takes a `span` to give `read_lines`, so workers can share it.
+    by_line: bool = False
 
 
 @frozen(kw_only=True)

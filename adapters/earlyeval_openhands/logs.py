@@ -9,7 +9,7 @@ from typing import Any
 
 from earlyeval_adapter.adapter import Source
 from earlyeval_adapter.runs import swebench
-from earlyeval_adapter.runs.files import peek, read_json, read_lines
+from earlyeval_adapter.runs.files import WHOLE, Span, peek, read_json, read_lines
 from earlyeval_adapter.runs.schema import Run, Skipped
 from earlyeval_openhands.completions import read_completions
 from earlyeval_openhands.events import Event, SdkSteps, metrics_usage
@@ -29,11 +29,12 @@ def attempt_file(folder: Path, attempt: int) -> Path:
 def find(path: Path) -> Source | None:
     if path.is_file():
         if _holds_rows(path):
-            return Source(path, path.parent if path.name == OUTPUT else path, _read_output)
+            sweep = path.parent if path.name == OUTPUT else path
+            return Source(path, sweep, _read_output, by_line=True)
         return Source(path, path.parent, _read_trajectory) if _is_trajectory(path) else None
     if _holds_rows(path / OUTPUT) or attempt_file(path, 1).exists():
         # The attempt files, conversations and completion logs here repeat the same runs.
-        return Source(path / OUTPUT, path, _read_output)
+        return Source(path / OUTPUT, path, _read_output, by_line=True)
     if path.parent.name == "llm_completions":
         return Source(path, path.parent.parent, _read_completions)
     if any(path.glob("events/event-*.json")):
@@ -61,7 +62,7 @@ def _is_trajectory(path: Path) -> bool:
     return b"[" in start.partition(b"{")[0] and all(key in start for key in keys)
 
 
-def _read_output(path: Path) -> Iterator[Run | Skipped]:
+def _read_output(path: Path, span: Span = WHOLE) -> Iterator[Run | Skipped]:
     own = path.with_suffix(".report.json")
     outcome: Callable[[str], bool | None]
     if path.name != OUTPUT and own.exists():
@@ -70,7 +71,7 @@ def _read_output(path: Path) -> Iterator[Run | Skipped]:
         outcome = partial(_outcome, path.parent)
     else:  # the reports here may be about another file's patches
         outcome = dict[str, bool]().get
-    return read_lines(path, partial(_run_of_row, outcome))
+    return read_lines(path, partial(_run_of_row, outcome), span)
 
 
 def _outcome(folder: Path, task: str) -> bool | None:

@@ -12,7 +12,7 @@ from attrs import evolve, has
 from cattrs import BaseValidationError, Converter, transform_error
 
 from earlyeval_adapter.adapter import Source
-from earlyeval_adapter.runs.files import peek, read_lines
+from earlyeval_adapter.runs.files import WHOLE, Span, peek, read_lines
 from earlyeval_adapter.runs.schema import Run, Skipped, Step, boolean
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ def find(path: Path, *, named: bool = False) -> Source | None:
     if not path.is_file():
         return None
     if named or (path.suffix == ".jsonl" and _looks_like_ours(peek(path))):
-        return Source(path, path, read)
+        return Source(path, path, read, by_line=True)
     return None
 
 
@@ -33,9 +33,9 @@ def _looks_like_ours(start: bytes) -> bool:
     return b'"format"' in start and any(key in start for key in (b'"sweep"', b'"task"', b'"steps"'))
 
 
-def read(path: Path) -> Iterator[Run | Skipped]:
-    numbers = count(1)
-    return read_lines(path, lambda row: run_from_json(row, f"{path.stem}-{next(numbers)}"))
+def read(path: Path, span: Span = WHOLE) -> Iterator[Run | Skipped]:
+    numbers = count(span.first)
+    return read_lines(path, lambda row: run_from_json(row, f"{path.stem}-{next(numbers)}"), span)
 
 
 def run_from_json(row: Any, unnamed: str = "") -> Run:

@@ -7,8 +7,11 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, TypeVar
+
+from attrs import frozen
 
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.runs.schema import Skipped
@@ -18,6 +21,7 @@ T = TypeVar("T")
 #: For one JSON file, or one line of a JSON Lines file.
 MAX_BYTES = 256 * 2**20
 _TOO_LARGE = f"larger than the limit of {MAX_BYTES // 2**20} MiB"
+_SPAN_BYTES = 8 * 2**20
 
 #: What a reader raises on valid JSON of the wrong shape, or on a file that has gone.
 UNREADABLE = (
@@ -64,10 +68,40 @@ def read_json(path: Path) -> Any:
         raise InputError(f"{path}: {reason(error)}") from error
 
 
-def read_lines(path: Path, convert: Callable[[Any], T]) -> Iterator[T | Skipped]:
+@frozen
+class Span:
+    """Some consecutive lines of a file."""
+
+    #: Where the first of them starts, in bytes, and its number.
+    offset: int = 0
+    first: int = 1
+    #: None is up to the end.
+    lines: int | None = None
+
+
+WHOLE = Span()
+
+
+def spans(path: Path) -> Iterator[Span]:
+    """The whole file, in pieces that are each worth handing to a worker."""
+    offset, first = 0, 1
+    with path.open("rb") as file:
+        while len(block := file.read(_SPAN_BYTES)) == _SPAN_BYTES:
+            if lines := block.count(b"\n"):
+                yield Span(offset, first, lines)
+                offset, first = file.tell() - len(block) + block.rindex(b"\n") + 1, first + lines
+    yield Span(offset, first)
+
+
+def read_lines(
+    path: Path, convert: Callable[[Any], T], span: Span = WHOLE
+) -> Iterator[T | Skipped]:
     """Stream a JSON Lines file through `convert`. A bad line costs only itself."""
     with path.open("rb") as file:
-        for number, line in enumerate(iter(partial(file.readline, MAX_BYTES + 1), b""), 1):
+        if span.offset:  # a pipe cannot seek
+            file.seek(span.offset)
+        lines = islice(iter(partial(file.readline, MAX_BYTES + 1), b""), span.lines)
+        for number, line in enumerate(lines, span.first):
             if len(line) > MAX_BYTES:
                 yield Skipped(f"{path}:{number}", _TOO_LARGE)
                 while line and not line.endswith(b"\n"):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -14,7 +16,7 @@ from earlyeval_adapter.adapter import Source, adapters
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.parallel import parallel_map
 from earlyeval_adapter.runs import common
-from earlyeval_adapter.runs.files import UNREADABLE, reason
+from earlyeval_adapter.runs.files import UNREADABLE, reason, spans
 from earlyeval_adapter.runs.schema import Run, Skipped
 
 T = TypeVar("T")
@@ -41,6 +43,7 @@ def read_sweeps(
     sources = [source for real, source in unique.items() if real != (ignore and ignore.resolve())]
     sizes = (source.path.stat().st_size for source in sources if source.path.is_file())
     large = len(sources) >= _MANY_SOURCES or sum(sizes) >= _MANY_BYTES
+    sources = [part for source in sources for part in _parts(source)]
     results = parallel_map(_read, sources, digest, jobs=jobs if large else 1, label="Reading")
 
     runs: dict[tuple[Path, str], dict[tuple[str, str, str], tuple[Run, T]]] = defaultdict(dict)
@@ -49,7 +52,8 @@ def read_sweeps(
     for source, items in zip(sources, results, strict=True):
         for item in items:
             if isinstance(item, Skipped):
-                skipped[source.sweep].append(item)
+                if skipped[source.sweep][-1:] != [item]:  # every part of a file may fail alike
+                    skipped[source.sweep].append(item)
                 continue
             run = item[0]
             # A sweep that its runs name is one sweep, however many files they are spread over.
@@ -96,6 +100,13 @@ def _walk(path: Path, seen: set[Path], *, named: bool = False) -> Iterator[Sourc
         for child in sorted(path.iterdir()):
             if not child.name.startswith("."):
                 yield from _walk(child, seen)
+
+
+def _parts(source: Source) -> list[Source]:
+    if source.by_line:
+        with suppress(OSError):  # reading it will say why
+            return [evolve(source, read=partial(source.read, span=s)) for s in spans(source.path)]
+    return [source]
 
 
 def _read(source: Source, digest: Callable[[Run], T]) -> list[tuple[Run, T] | Skipped]:
