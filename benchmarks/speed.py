@@ -37,6 +37,7 @@ def main(corpus: Path, tenfold: bool) -> None:
         baseline, seconds = commands.baseline()
         _print(speed_live.table(corpus, scratch, baseline))
         _print(speed_live.crowded_table(corpus, scratch))
+        _print(speed_live.following_table(corpus))
         _print(speed_serve.table(corpus, scratch))
         _print(commands.table(seconds))
 

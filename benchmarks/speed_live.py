@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +19,7 @@ from benchmarks import straightforward
 from benchmarks.speed_hosts import HOSTS, Host
 from earlyeval_adapter import Call, Monitor, Run, Step, Sweep
 from earlyeval_adapter.runs.read import read_sweeps
+from earlyeval_terminal_bench.logs import log_of
 
 #: Milliseconds, by what was timed.
 Times = dict[str, list[float]]
@@ -147,3 +149,17 @@ def crowded_table(corpus: Path, home: Path) -> Iterator[list[str]]:
     }
     yield [f"In a sweep of {_CROWD:,} runs", "Milliseconds"]
     yield from ([work, f"{np.median(times[key]):.2f}"] for key, work in works.items())
+
+
+def following_table(corpus: Path) -> Iterator[list[str]]:
+    """An agent in Harbor's sandbox writes its whole log again at each step, and so it is read."""
+    host = next(host for host in HOSTS if host.name == "Terminal-Bench")
+    steps = [step for run in read_runs(corpus / host.sweep) for step in run.steps]
+    yield ["Reading an installed agent's log", "Milliseconds"]
+    for count in (100, 2000):
+        entries = [entry for step in steps[:count] for entry in host.events(step, 0)]
+        data, times = json.dumps({"steps": entries}).encode(), list[float]()
+        for _ in range(9):
+            with timed(times):
+                log_of(json.loads(data))
+        yield [f"at step {count:,}", f"{np.median(times):.1f}"]
