@@ -35,7 +35,10 @@ def models(files: tuple[str, ...], as_json: bool) -> None:
         left=2,
     )
     held_out = [
-        [row["name"], policy, got["labels"], f"{got['steps_saved']:.1f}%", got["wrong_per_100"]]
+        [
+            *(row["name"], policy, got["labels"]),
+            *(f"{got['steps_saved']:.2f}%", f"{got['wrong_per_100']:.2f}"),
+        ]
         for row in rows
         for policy, got in row.get("held_out", {}).items()
     ]
