@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import ssl
 import sys
 import time
 from collections.abc import Mapping
 from contextlib import closing
+from functools import cache, partial
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,6 +18,9 @@ Json = dict[str, Any]
 TIMEOUT_SECONDS = 2.0
 #: How long to leave a server alone once it has kept a run waiting.
 PAUSE_SECONDS = 30.0
+
+# Loading the system's certificates takes 20 ms, which a connection would spend on every step.
+_tls = cache(ssl.create_default_context)
 
 
 class Unreachable(Exception):
@@ -42,7 +47,8 @@ class Client:
         # Not urllib, which would send the run and the token through the harness's proxy.
         try:
             url = urlsplit(self.url)
-            connect = HTTPSConnection if url.scheme == "https" else HTTPConnection
+            secure = url.scheme == "https"
+            connect = partial(HTTPSConnection, context=_tls()) if secure else HTTPConnection
             with closing(connect(url.netloc, timeout=self._timeout)) as connection:
                 path = f"{url.path.rstrip('/')}/v1/{name}"
                 connection.request("POST", path, json.dumps(body).encode(), self._headers)
