@@ -25,7 +25,8 @@ def _print(rows: Iterator[Sequence[object]]) -> None:
 @click.command(help=__doc__)
 @corpus_argument
 @click.option("--tenfold", is_flag=True, help="Measure only ten times the corpus.")
-def main(corpus: Path, tenfold: bool) -> None:
+@click.option("--training", is_flag=True, help="Measure only training against the whole baseline.")
+def main(corpus: Path, tenfold: bool, training: bool) -> None:
     load = os.getloadavg()[0]
     click.echo(f"Python {platform.python_version()}, {os.cpu_count()} cores, load {load:.1f}")
     with TemporaryDirectory(prefix="earlyeval-speed-") as folder:
@@ -33,6 +34,9 @@ def main(corpus: Path, tenfold: bool) -> None:
         commands = Commands(corpus, scratch)
         if tenfold:
             _print(commands.tenfold_table())
+        if training:
+            _print(commands.training_table())
+        if tenfold or training:
             return
         baseline, seconds = commands.baseline()
         _print(speed_live.table(corpus, scratch, baseline))

@@ -18,7 +18,7 @@ from attrs import frozen
 from benchmarks import straightforward
 from benchmarks.speed_live import read_runs
 
-#: The straightforward way joins every prefix's text again, and is too slow for all eleven sweeps.
+#: The straightforward way joins every prefix's text again, and is slow on all eleven sweeps.
 SUBSET = ("lemoncrow-claude-code_claude-opus-4-8", "vanillux2_tmax-27b")
 _ONE_SWEEP = "mini-swe-agent_deepseek-v4-flash"
 _MODEL = "--model", "terminal-bench-2"
@@ -53,8 +53,9 @@ class Commands:
     def earlyeval(self, *arguments: object, repeats: int = 1) -> Cost:
         return self.python("-m", "earlyeval_adapter", *arguments, repeats=repeats)
 
-    def train(self, *arguments: object) -> Cost:
-        return self.earlyeval("train", *arguments, *self._outcomes, "-o", self.scratch / "model")
+    def train(self, *arguments: object, repeats: int = 1) -> Cost:
+        model = self.scratch / "model"
+        return self.earlyeval("train", *arguments, *self._outcomes, "-o", model, repeats=repeats)
 
     def replay(self, *arguments: object) -> Cost:
         return self.earlyeval("replay", *arguments, *self._outcomes)
@@ -85,7 +86,7 @@ class Commands:
         subset = [self._logs / name for name in SUBSET]
         yield ["training on two sweeps, the straightforward way", "", f"{baseline:.1f} s of CPU"]
         for recipe in ("default", "paper"):
-            cost = self.train(*subset, "--recipe", recipe)
+            cost = self.train(*subset, "--recipe", recipe, repeats=3)
             ratio = f"{cost}; {baseline / cost.seconds:.1f} times"
             yield [f"`train --recipe {recipe}`, the same two", "10 times as fast", ratio]
         yield ["`train`, all 11 sweeps", "60 s, 2 GB", self.train(self._logs)]
@@ -94,6 +95,15 @@ class Commands:
         yield ["`convert`", "", self.earlyeval("convert", self._logs, "-o", converted)]
         yield ["`train` from that one file", "", self.train(converted)]
         yield ["`replay`, leaving each sweep out", "180 s", self.replay(self._logs)]
+
+    def training_table(self) -> Iterator[list[object]]:
+        yield ["Training on all 11 sweeps", "Measured", "Times as fast"]
+        baseline = self.python("-m", straightforward.__name__, self._logs)
+        yield ["the straightforward way", baseline, ""]
+        for recipe in ("default", "paper"):
+            cost = self.train(self._logs, "--recipe", recipe, "--jobs", 1)
+            ratio = f"{baseline.seconds / cost.seconds:.0f}"
+            yield [f"`train --recipe {recipe} --jobs 1`", cost, ratio]
 
     def tenfold_table(self) -> Iterator[list[object]]:
         shapes = {
