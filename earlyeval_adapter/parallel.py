@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -23,6 +24,8 @@ def parallel_map(
     else:
         from joblib import Parallel, delayed
 
+        # joblib replaces a worker that has grown by 300 MB, as training does. No work is lost.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs")
         calls = (delayed(function)(item, *shared) for item in items)
         results = Parallel(n_jobs=jobs, return_as="generator")(calls)
     if label and sys.stderr.isatty():
