@@ -22,6 +22,11 @@ from benchmarks.speed_live import read_runs
 SUBSET = ("lemoncrow-claude-code_claude-opus-4-8", "vanillux2_tmax-27b")
 _ONE_SWEEP = "mini-swe-agent_deepseek-v4-flash"
 _MODEL = "--model", "terminal-bench-2"
+_FIT_BASELINE = """
+import pathlib, sys
+from benchmarks import speed_live, straightforward
+straightforward.fit(speed_live.read_runs(pathlib.Path(sys.argv[1])))
+"""
 
 
 @frozen(order=True)
@@ -98,7 +103,7 @@ class Commands:
 
     def training_table(self) -> Iterator[list[object]]:
         yield ["Training on all 11 sweeps", "Measured", "Times as fast"]
-        baseline = self.python("-m", straightforward.__name__, self._logs)
+        baseline = self.python("-c", _FIT_BASELINE, self._logs)
         yield ["the straightforward way", baseline, ""]
         for recipe in ("default", "paper"):
             cost = self.train(self._logs, "--recipe", recipe, "--jobs", 1)

@@ -11,9 +11,7 @@ even parses each step once, and a decision scores both heads from one row.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import lightgbm
@@ -31,7 +29,6 @@ from earlyeval_adapter.models.base import Example
 from earlyeval_adapter.models.paper import Paper
 from earlyeval_adapter.models.paper.columns import BEHAVIOUR, TEXTS
 from earlyeval_adapter.models.paper.heads import BOOSTING, PATIENCE, ROUNDS, split
-from earlyeval_adapter.runs.read import read_sweeps
 from earlyeval_adapter.runs.schema import Run, Step
 
 Prefix = tuple[str, Sequence[Parsed]]
@@ -134,7 +131,3 @@ def _targets(examples: Sequence[Example], outcome: bool) -> tuple[list[int], lis
 
 def _logits(booster: lightgbm.Booster, rows: Any) -> Any:
     return np.asarray(booster.predict(rows, raw_score=True, num_threads=1))[:, None]
-
-
-if __name__ == "__main__":  # to be timed in a process of its own
-    fit(run for sweep in read_sweeps([Path(sys.argv[1])], lambda run: run) for _, run in sweep.runs)

@@ -36,8 +36,11 @@ def models(files: tuple[str, ...], as_json: bool) -> None:
     )
     held_out = [
         [
-            *(row["name"], policy, got["labels"]),
-            *(f"{got['steps_saved']:.2f}%", f"{got['wrong_per_100']:.2f}"),
+            row["name"],
+            policy,
+            got["labels"],
+            f"{got['steps_saved']:.2f}%",
+            f"{got['wrong_per_100']:.2f}",
         ]
         for row in rows
         for policy, got in row.get("held_out", {}).items()

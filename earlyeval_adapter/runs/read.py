@@ -103,6 +103,7 @@ def _walk(path: Path, seen: set[Path], *, named: bool = False) -> Iterator[Sourc
 
 
 def _parts(source: Source) -> list[Source]:
+    """Also for one worker, so that the names given to unnamed runs do not depend on `jobs`."""
     if source.by_line:
         with suppress(OSError):  # reading it will say why
             return [evolve(source, read=partial(source.read, span=s)) for s in spans(source.path)]
