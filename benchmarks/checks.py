@@ -17,7 +17,7 @@ from earlyeval_adapter.models.train import Trace, Trainer
 from earlyeval_adapter.replay.folds import Fold, leave_out
 from earlyeval_adapter.replay.simulate import Conditions, Entry, Played, simulate, start_order
 from earlyeval_adapter.runs.read import SavedSweep
-from earlyeval_adapter.runs.schema import task_key
+from earlyeval_adapter.schema import task_key
 
 MODES = ("live", "pilot", "none")
 #: Runs. In a smaller sweep one error is more than a point.

@@ -29,7 +29,7 @@ from earlyeval_adapter.models.base import Example
 from earlyeval_adapter.models.paper import Paper
 from earlyeval_adapter.models.paper.columns import BEHAVIOUR, TEXTS
 from earlyeval_adapter.models.paper.heads import BOOSTING, PATIENCE, ROUNDS, split
-from earlyeval_adapter.runs.schema import Run, Step
+from earlyeval_adapter.schema import Run, Step
 
 Prefix = tuple[str, Sequence[Parsed]]
 

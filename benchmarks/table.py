@@ -17,7 +17,7 @@ from benchmarks.checks import LARGE
 from earlyeval_adapter.models.default.history import History
 from earlyeval_adapter.replay.folds import Fold
 from earlyeval_adapter.replay.simulate import Entry
-from earlyeval_adapter.runs.schema import Run
+from earlyeval_adapter.schema import Run
 
 
 def table_folds(folds: Sequence[Fold]) -> list[Fold]:

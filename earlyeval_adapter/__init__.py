@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from earlyeval_adapter.live.watch import Decision, Watch
     from earlyeval_adapter.policy.load import load_policy
     from earlyeval_adapter.policy.policy import Policy
-    from earlyeval_adapter.runs.schema import Call, Run, Step
+    from earlyeval_adapter.schema import Call, Run, Step
 
 __all__ = [
     "Adapter",
@@ -45,7 +45,7 @@ _MODULES = {
     "live.watch": ("Decision", "Watch"),
     "policy.load": ("load_policy",),
     "policy.policy": ("Policy",),
-    "runs.schema": ("Call", "Run", "Step"),
+    "schema": ("Call", "Run", "Step"),
 }
 
 if not TYPE_CHECKING:

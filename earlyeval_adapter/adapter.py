@@ -9,7 +9,7 @@ from pathlib import Path
 
 from attrs import field, frozen
 
-from earlyeval_adapter.runs.schema import Run, Skipped
+from earlyeval_adapter.schema import Run, Skipped
 
 
 @frozen

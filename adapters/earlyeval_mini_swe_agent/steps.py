@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from earlyeval_adapter.runs.chat import Message, join, text_of
-from earlyeval_adapter.runs.schema import Call, Step, first_failure
+from earlyeval_adapter.schema import Call, Step, first_failure
 
 _FENCED = re.compile(r"```(?:bash|mswea_bash_command)\s*\n(.*?)\n```", re.DOTALL)
 _RETURN_CODE = re.compile(r"\s*<returncode>(-?\d+)</returncode>")

@@ -9,7 +9,7 @@ from attrs import evolve
 
 from earlyeval_adapter.runs import chat
 from earlyeval_adapter.runs.files import read_json
-from earlyeval_adapter.runs.schema import Step, first_failure
+from earlyeval_adapter.schema import Step, first_failure
 from earlyeval_openhands.events import bare, response_usage
 
 _EXIT_CODE = re.compile(r"\[(?:The c|C)ommand (?:completed|finished) with exit code (\d+)\.?\]")

@@ -8,7 +8,7 @@ from typing import Any
 from attrs import Factory, define
 
 from earlyeval_adapter.runs.chat import call_of, join, text_of
-from earlyeval_adapter.runs.schema import Call, Step, first_failure
+from earlyeval_adapter.schema import Call, Step, first_failure
 
 Event = Mapping[str, Any]
 #: The token and cost fields of a `Step`.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from earlyeval_adapter.runs.chat import call_of, text_of
-from earlyeval_adapter.runs.schema import Call, Step
+from earlyeval_adapter.schema import Call, Step
 from earlyeval_openhands.events import Draft, Event, Steps, bare, response_usage
 
 #: Opens the text of the event that holds our record of a run.

@@ -10,7 +10,7 @@ from typing import Any
 from earlyeval_adapter.adapter import Source
 from earlyeval_adapter.runs import swebench
 from earlyeval_adapter.runs.files import WHOLE, Span, peek, read_json, read_lines
-from earlyeval_adapter.runs.schema import Run, Skipped
+from earlyeval_adapter.schema import Run, Skipped
 from earlyeval_openhands.completions import read_completions
 from earlyeval_openhands.events import Event, SdkSteps, metrics_usage
 from earlyeval_openhands.events_v0 import V0Steps

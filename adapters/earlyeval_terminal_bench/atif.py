@@ -11,7 +11,7 @@ from typing import Any
 from attrs import evolve
 
 from earlyeval_adapter.runs.chat import call_of, join, text_of
-from earlyeval_adapter.runs.schema import Call, Step
+from earlyeval_adapter.schema import Call, Step
 from earlyeval_terminal_bench.feedback import Result, answered, result_of
 from earlyeval_terminal_bench.replies import reply_step
 

@@ -10,7 +10,7 @@ from typing import Any
 from earlyeval_adapter.adapter import Source
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.runs.files import read_json
-from earlyeval_adapter.runs.schema import Run, Step, boolean
+from earlyeval_adapter.schema import Run, Step, boolean
 from earlyeval_terminal_bench.feedback import answered, result_of
 from earlyeval_terminal_bench.replies import reply_step
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from attrs import evolve
 
 from earlyeval_adapter.runs.chat import join, text_of
-from earlyeval_adapter.runs.schema import Step, first_failure
+from earlyeval_adapter.schema import Step, first_failure
 
 # Anchored, so that a code which the command itself printed is not taken for its own.
 _CODE_FIRST = re.compile(

@@ -6,7 +6,7 @@ import json
 import re
 
 from earlyeval_adapter.runs.chat import call_of, join, text_of
-from earlyeval_adapter.runs.schema import Call, Step
+from earlyeval_adapter.schema import Call, Step
 
 _THOUGHTS = ("analysis", "plan", "state_analysis", "explanation")
 _XML_TAG = re.compile(r"<(analysis|plan|keystrokes|task_complete)\b[^<>]*>")

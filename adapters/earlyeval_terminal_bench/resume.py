@@ -8,7 +8,7 @@ from pathlib import Path
 
 from earlyeval_adapter.live.sweep import Sweep
 from earlyeval_adapter.runs.files import UNREADABLE
-from earlyeval_adapter.runs.schema import Run
+from earlyeval_adapter.schema import Run
 
 
 def reconcile(

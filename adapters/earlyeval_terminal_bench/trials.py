@@ -12,7 +12,7 @@ from attrs import evolve
 from earlyeval_adapter.adapter import Source
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.runs.files import peek, read_json
-from earlyeval_adapter.runs.schema import Run
+from earlyeval_adapter.schema import Run
 from earlyeval_terminal_bench.logs import log_in, read_log
 
 #: The key of our record in an agent's metadata.

@@ -9,7 +9,7 @@ from typing import Any
 from earlyeval_adapter.live.patch import around
 from earlyeval_adapter.live.sweep import Sweep
 from earlyeval_adapter.live.watch import Watch
-from earlyeval_adapter.runs.schema import Step
+from earlyeval_adapter.schema import Step
 from earlyeval_terminal_bench.trials import STAMP, outcome_of, task_of
 
 

@@ -12,7 +12,7 @@ from attrs import evolve
 from earlyeval_adapter.adapter import Source
 from earlyeval_adapter.runs import chat
 from earlyeval_adapter.runs.files import peek, read_json
-from earlyeval_adapter.runs.schema import Run
+from earlyeval_adapter.schema import Run
 from earlyeval_toolathlon.steps import step_of
 
 LOG, RESULT, STATUS = "traj_log.json", "eval_res.json", "status.json"

@@ -10,7 +10,7 @@ from typing import Any
 from attrs import evolve
 
 from earlyeval_adapter.runs import chat
-from earlyeval_adapter.runs.schema import Step, first_failure
+from earlyeval_adapter.schema import Step, first_failure
 
 # Toolathlon drops MCP's error flag, so only the wording shows a failed call.
 _ERROR = re.compile(

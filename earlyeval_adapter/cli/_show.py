@@ -12,7 +12,7 @@ from earlyeval_adapter.text import plain
 
 if TYPE_CHECKING:
     from earlyeval_adapter.report.tables import Table
-    from earlyeval_adapter.runs.schema import Skipped
+    from earlyeval_adapter.schema import Skipped
 
 _MOST_ROWS = 20
 

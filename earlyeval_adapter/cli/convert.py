@@ -21,7 +21,7 @@ def convert(paths: tuple[Path, ...], output: Path, as_json: bool) -> None:
     from earlyeval_adapter.runs.common import to_json
     from earlyeval_adapter.runs.files import replacing
     from earlyeval_adapter.runs.read import read_sweeps
-    from earlyeval_adapter.runs.schema import Run
+    from earlyeval_adapter.schema import Run
 
     _options.refuse_to_overwrite(output, paths)
     # A sweep's name is known only once all its runs are read, so they wait on disk.

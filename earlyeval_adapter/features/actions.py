@@ -10,7 +10,7 @@ from typing import Any, Literal
 from earlyeval_adapter.features.bounds import clip
 from earlyeval_adapter.features.shell import script_actions, shell_actions
 from earlyeval_adapter.features.vocabulary import Action
-from earlyeval_adapter.runs.schema import Call
+from earlyeval_adapter.schema import Call
 
 #: What a tool's name says. The last three leave it to the arguments.
 _Kind = Action | Literal["shell", "editor", "interpreter"]

@@ -6,7 +6,7 @@ from math import nan
 
 from earlyeval_adapter.features.parse import ERRORS, Parsed, parse
 from earlyeval_adapter.features.vocabulary import ACTIONS
-from earlyeval_adapter.runs.schema import Step
+from earlyeval_adapter.schema import Step
 
 #: A step is a set of events: its actions, its errors, and these, which sum several up.
 _SUMMARIES = ("change", "look", "no_call", "error", "tests_failed", "tests_passed")

@@ -9,7 +9,7 @@ from attrs import frozen
 from earlyeval_adapter.features.actions import actions_of
 from earlyeval_adapter.features.bounds import clip, leaves
 from earlyeval_adapter.features.vocabulary import ACTIONS, Action
-from earlyeval_adapter.runs.schema import Step
+from earlyeval_adapter.schema import Step
 
 #: Plain phrases, since searching for each is many times faster than one pattern for all.
 _EXCEPTIONS = {

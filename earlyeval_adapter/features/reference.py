@@ -16,7 +16,7 @@ from attrs import frozen
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.features.terms import Terms, pair_hashes, word_hashes
 from earlyeval_adapter.runs.files import read_lines, reason
-from earlyeval_adapter.runs.schema import Skipped, task_key
+from earlyeval_adapter.schema import Skipped, task_key
 
 _PATCH_SIZES = ("chars", "files", "hunks", "added", "deleted")
 SIZES = (

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from earlyeval_adapter.features.parse import parse
 from earlyeval_adapter.features.terms import word_hashes
-from earlyeval_adapter.runs.schema import Step
+from earlyeval_adapter.schema import Step
 
 Hashes = NDArray[np.uint32]
 

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from earlyeval_adapter.adapter import adapters
-from earlyeval_adapter.digest import digest
 from earlyeval_adapter.live.monitor import Monitor
 from earlyeval_adapter.runs.files import replacing
+from earlyeval_adapter.text import digest
 
 BOOT = Path(__file__).parent / "boot"
 

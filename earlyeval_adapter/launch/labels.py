@@ -14,7 +14,7 @@ from earlyeval_adapter.ledger.records import RunRecord
 from earlyeval_adapter.ledger.store import Ledger
 from earlyeval_adapter.runs import swebench
 from earlyeval_adapter.runs.read import read_sweeps
-from earlyeval_adapter.runs.schema import Skipped, task_key
+from earlyeval_adapter.schema import Skipped, task_key
 
 #: Some file systems keep times no finer than this.
 _CLOCK_SECONDS = 2.0

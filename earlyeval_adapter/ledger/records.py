@@ -6,7 +6,7 @@ from typing import Any
 
 from attrs import field, frozen
 
-from earlyeval_adapter.runs.usage import Usage
+from earlyeval_adapter.usage import Usage
 
 _ACTIONS = {
     "stop": "stopped",

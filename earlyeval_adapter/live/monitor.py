@@ -9,7 +9,6 @@ from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 
-from earlyeval_adapter.digest import digest
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.ledger.home import Home
 from earlyeval_adapter.ledger.job import start_job
@@ -20,6 +19,7 @@ from earlyeval_adapter.live.sweep import Sweep
 from earlyeval_adapter.models.file import Model, load_model
 from earlyeval_adapter.policy.load import load_policy
 from earlyeval_adapter.policy.policy import Policy
+from earlyeval_adapter.text import digest
 
 
 class Monitor:

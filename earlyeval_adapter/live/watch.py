@@ -12,14 +12,14 @@ from earlyeval_adapter.live.guard import guard
 from earlyeval_adapter.models.base import explain
 from earlyeval_adapter.policy.rules import Crossing, Scores
 from earlyeval_adapter.policy.view import View
-from earlyeval_adapter.runs.usage import Meter
+from earlyeval_adapter.usage import Meter
 
 if TYPE_CHECKING:
     from earlyeval_adapter.ledger.records import Flag, RunRecord
     from earlyeval_adapter.live.sweep import Sweep
     from earlyeval_adapter.models.file import Model
     from earlyeval_adapter.policy.state import SweepState
-    from earlyeval_adapter.runs.schema import Step
+    from earlyeval_adapter.schema import Step
 
 
 @frozen(kw_only=True)

@@ -17,7 +17,7 @@ from attrs import field, frozen
 from numpy.typing import NDArray
 
 from earlyeval_adapter.policy.rules import Scores
-from earlyeval_adapter.runs.schema import Run, Step
+from earlyeval_adapter.schema import Run, Step
 
 if TYPE_CHECKING:
     from earlyeval_adapter.features.reference import Reference

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import field, frozen
 
-from earlyeval_adapter.digest import digest
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.runs.files import MAX_BYTES, UNREADABLE, reason, replacing
-from earlyeval_adapter.runs.schema import task_key
+from earlyeval_adapter.schema import task_key
+from earlyeval_adapter.text import digest
 
 if TYPE_CHECKING:
     from earlyeval_adapter.models.base import Predictor

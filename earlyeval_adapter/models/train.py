@@ -17,8 +17,8 @@ from earlyeval_adapter.models.base import Block, Example, Floats, Training
 from earlyeval_adapter.models.file import Model, load_model, recipe_class
 from earlyeval_adapter.runs.outcomes import read_outcomes
 from earlyeval_adapter.runs.read import SavedSweep, read_sweeps
-from earlyeval_adapter.runs.schema import Run, task_key
-from earlyeval_adapter.runs.usage import Meter
+from earlyeval_adapter.schema import Run, task_key
+from earlyeval_adapter.usage import Meter
 
 
 @frozen

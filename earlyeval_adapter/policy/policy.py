@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import Attribute, asdict, field, frozen
 
-from earlyeval_adapter.digest import digest
+from earlyeval_adapter.text import digest
 
 FORMAT = 1
 VERDICTS = ("success", "failure")

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from earlyeval_adapter.digest import digest
 from earlyeval_adapter.ledger.records import Flag, RunRecord
 from earlyeval_adapter.policy import breaker
 from earlyeval_adapter.policy.policy import VERDICTS, Policy
+from earlyeval_adapter.text import digest
 
 if TYPE_CHECKING:
     from earlyeval_adapter.models.base import Predictor

@@ -13,7 +13,7 @@ from earlyeval_adapter.policy.policy import VERDICTS
 from earlyeval_adapter.replay.simulate import Played
 from earlyeval_adapter.report.bounds import clopper_pearson
 from earlyeval_adapter.report.savings import Savings, measured
-from earlyeval_adapter.runs.usage import Usage
+from earlyeval_adapter.usage import Usage
 
 #: Which flags count as stops: the real ones, or for a shadow all that could have been.
 Cut = Callable[[RunRecord], bool]

@@ -15,8 +15,8 @@ from earlyeval_adapter.policy.policy import Policy
 from earlyeval_adapter.policy.rules import Scores
 from earlyeval_adapter.policy.state import SweepState
 from earlyeval_adapter.policy.view import View
-from earlyeval_adapter.runs.schema import Run
-from earlyeval_adapter.runs.usage import Usage
+from earlyeval_adapter.schema import Run
+from earlyeval_adapter.usage import Usage
 
 PILOT = 50
 

@@ -14,7 +14,7 @@ from earlyeval_adapter.report import savings
 from earlyeval_adapter.report.gate import Gate, gate, proven_wrong
 from earlyeval_adapter.report.savings import Savings
 from earlyeval_adapter.report.score import Score, score
-from earlyeval_adapter.runs.usage import Usage
+from earlyeval_adapter.usage import Usage
 
 
 @frozen(kw_only=True)

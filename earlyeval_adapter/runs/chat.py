@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from earlyeval_adapter.runs.schema import Call, Step
+from earlyeval_adapter.schema import Call, Step
 
 Message = Mapping[str, Any]
 

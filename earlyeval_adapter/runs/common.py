@@ -13,7 +13,7 @@ from cattrs import BaseValidationError, Converter, transform_error
 
 from earlyeval_adapter.adapter import Source
 from earlyeval_adapter.runs.files import WHOLE, Span, peek, read_lines
-from earlyeval_adapter.runs.schema import Run, Skipped, Step, boolean
+from earlyeval_adapter.schema import Run, Skipped, Step, boolean
 
 T = TypeVar("T")
 

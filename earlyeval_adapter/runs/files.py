@@ -14,7 +14,7 @@ from typing import IO, Any, TypeVar
 from attrs import frozen
 
 from earlyeval_adapter.errors import InputError
-from earlyeval_adapter.runs.schema import Skipped
+from earlyeval_adapter.schema import Skipped
 
 T = TypeVar("T")
 

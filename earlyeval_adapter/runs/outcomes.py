@@ -12,7 +12,7 @@ from unicodedata import normalize
 
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.runs.files import reason
-from earlyeval_adapter.runs.schema import task_key
+from earlyeval_adapter.schema import task_key
 
 COLUMNS = ("agent", "task", "resolved")
 

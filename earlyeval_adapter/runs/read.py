@@ -17,7 +17,7 @@ from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.parallel import parallel_map
 from earlyeval_adapter.runs import common
 from earlyeval_adapter.runs.files import UNREADABLE, reason, spans
-from earlyeval_adapter.runs.schema import Run, Skipped
+from earlyeval_adapter.schema import Run, Skipped
 
 T = TypeVar("T")
 

@@ -20,7 +20,7 @@ from earlyeval_adapter.live.monitor import Monitor
 from earlyeval_adapter.live.sweep import Sweep
 from earlyeval_adapter.live.watch import Decision, Watch
 from earlyeval_adapter.runs.common import to_json
-from earlyeval_adapter.runs.schema import Step
+from earlyeval_adapter.schema import Step
 from earlyeval_adapter.serve.client import Client, Json, Refused, RemoteRun, Unreachable
 
 

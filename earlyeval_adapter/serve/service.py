@@ -16,7 +16,7 @@ from earlyeval_adapter.live.sweep import Sweep
 from earlyeval_adapter.live.watch import Watch
 from earlyeval_adapter.runs.common import step_from_json
 from earlyeval_adapter.runs.files import UNREADABLE, reason
-from earlyeval_adapter.runs.schema import Step
+from earlyeval_adapter.schema import Step
 from earlyeval_adapter.serve.client import Json, Refused
 
 #: Beyond this, the oldest unended run is forgotten. If its client comes back, it sends it again.

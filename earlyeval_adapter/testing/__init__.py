@@ -19,7 +19,7 @@ def write_model(
     from earlyeval_adapter.models.base import Training
     from earlyeval_adapter.models.file import save_model
     from earlyeval_adapter.models.train import Trainer
-    from earlyeval_adapter.runs.schema import task_key
+    from earlyeval_adapter.schema import task_key
 
     easy, hard, even = ([task_key(task) for task in tasks] for tasks in (easy, hard, even))
     outcomes = {

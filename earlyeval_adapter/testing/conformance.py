@@ -27,7 +27,7 @@ from earlyeval_adapter.ledger.store import Ledger
 from earlyeval_adapter.live.monitor import launched
 from earlyeval_adapter.live.watch import Watch
 from earlyeval_adapter.runs.read import read_sweeps
-from earlyeval_adapter.runs.schema import Run, Step
+from earlyeval_adapter.schema import Run, Step
 from earlyeval_adapter.testing import EAGER, write_model
 
 __all__ = ["CHECKS", "MIN_STEPS", "STOP_STEP", "TASK", "Play"]

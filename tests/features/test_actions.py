@@ -1,7 +1,7 @@
 import pytest
 
 from earlyeval_adapter.features.actions import actions_of
-from earlyeval_adapter.runs.schema import Call
+from earlyeval_adapter.schema import Call
 
 
 @pytest.mark.parametrize(

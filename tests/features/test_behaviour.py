@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from earlyeval_adapter.features.behaviour import NAMES, Behaviour
 from earlyeval_adapter.features.parse import parse
-from earlyeval_adapter.runs.schema import Call, Step
+from earlyeval_adapter.schema import Call, Step
 
 
 def shell(command, observation="", **more):

@@ -15,7 +15,7 @@ from earlyeval_adapter.models.base import Example, Training
 from earlyeval_adapter.models.paper import Paper
 from earlyeval_adapter.models.paper.heads import RISKS, Prefixes, split, wrong_stops
 from earlyeval_adapter.models.train import trace
-from earlyeval_adapter.runs.schema import Call, Run, Step
+from earlyeval_adapter.schema import Call, Run, Step
 
 SECRET = "hunter2hunter2"
 COMMANDS = ["cat cart.py", "grep total .", "sed -i s/a/b/ cart.py", "pytest", f"login {SECRET}"]

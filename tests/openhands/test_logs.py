@@ -3,7 +3,7 @@ import json
 import pytest
 
 from earlyeval_adapter.runs.read import read_sweeps
-from earlyeval_adapter.runs.schema import Call
+from earlyeval_adapter.schema import Call
 from earlyeval_adapter.testing.llm import reply
 from earlyeval_openhands.events import SdkSteps
 from earlyeval_openhands.events_v0 import V0Steps

@@ -12,7 +12,7 @@ from scipy.stats import beta, spearmanr
 from earlyeval_adapter.cli import main
 from earlyeval_adapter.replay.insight import within_task_auc
 from earlyeval_adapter.replay.simulate import Entry
-from earlyeval_adapter.runs.schema import Run
+from earlyeval_adapter.schema import Run
 from earlyeval_adapter.testing import EAGER, write_model
 from tests.report.pages import HOSTILE, SHOWN, Page
 

@@ -7,7 +7,7 @@ from attrs import evolve
 from earlyeval_adapter.ledger.records import Flag, RunRecord, SweepRecord
 from earlyeval_adapter.ledger.store import Ledger
 from earlyeval_adapter.policy.load import load_policy
-from earlyeval_adapter.runs.usage import Usage
+from earlyeval_adapter.usage import Usage
 
 POLICY = load_policy("dual")
 SWEEP = SweepRecord(id="abc", name="night", agent="terminus", policy=POLICY.values(), model="m+1")

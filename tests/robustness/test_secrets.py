@@ -8,7 +8,7 @@ import pytest
 
 from earlyeval_adapter import Call, Monitor, Step
 from earlyeval_adapter.runs.common import to_json
-from earlyeval_adapter.runs.schema import Run
+from earlyeval_adapter.schema import Run
 from earlyeval_adapter.testing import EAGER
 from tests.robustness.samples import encode, write
 

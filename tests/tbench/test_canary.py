@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from earlyeval_adapter.runs.usage import Usage
+from earlyeval_adapter.usage import Usage
 from tests.tbench.rig import FULL, SANDBOX, STOPPED, TERMINUS, script
 
 pytest.importorskip("harbor")

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from earlyeval_adapter.runs.usage import Meter
 from earlyeval_adapter.testing.llm import reply, turn
+from earlyeval_adapter.usage import Meter
 from tests.tbench.rig import FULL, STOPPED, script, task_in, terminus
 
 pytest.importorskip("terminal_bench")

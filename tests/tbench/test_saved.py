@@ -5,7 +5,7 @@ import json
 import pytest
 
 from earlyeval_adapter.runs.read import read_sweeps
-from earlyeval_adapter.runs.schema import Call
+from earlyeval_adapter.schema import Call
 from earlyeval_terminal_bench.atif import steps_of
 from earlyeval_terminal_bench.feedback import result_of
 from earlyeval_terminal_bench.replies import reply_step

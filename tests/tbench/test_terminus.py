@@ -8,8 +8,8 @@ import pytest
 from earlyeval_adapter.errors import SetupError
 from earlyeval_adapter.report.sweep import read_report
 from earlyeval_adapter.report.words import closing_lines
-from earlyeval_adapter.runs.usage import Meter
 from earlyeval_adapter.testing.llm import reply, turn
+from earlyeval_adapter.usage import Meter
 from earlyeval_terminal_bench.terminus import watcher
 from tests.tbench.rig import FULL, SANDBOX, STOPPED, TERMINUS, script, task_in, terminus
 

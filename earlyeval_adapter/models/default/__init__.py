@@ -19,7 +19,7 @@ from earlyeval_adapter.models.default.belief import Lengths, SweepBelief
 from earlyeval_adapter.models.default.head import Head
 from earlyeval_adapter.models.default.history import History, Prior, Results
 from earlyeval_adapter.models.default.training import fit_head, fit_profiles
-from earlyeval_adapter.runs.schema import task_key
+from earlyeval_adapter.schema import task_key
 
 _FEWEST_OUTCOMES = 10
 #: Steps of a typical run, until some are seen.

@@ -14,7 +14,7 @@ from earlyeval_adapter.models.base import Floats, Outlook
 from earlyeval_adapter.models.default.ability import Ability
 from earlyeval_adapter.models.default.history import Prior, sigmoid
 from earlyeval_adapter.policy.rules import Scores
-from earlyeval_adapter.runs.schema import task_key
+from earlyeval_adapter.schema import task_key
 
 #: A run that has outlasted its expected length is taken to have this share of it still to go.
 _OVERTIME = 0.25

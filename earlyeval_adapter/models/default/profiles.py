@@ -9,7 +9,7 @@ import numpy as np
 
 from earlyeval_adapter.features.relative import Profile
 from earlyeval_adapter.models.base import Example
-from earlyeval_adapter.runs.schema import task_key
+from earlyeval_adapter.schema import task_key
 
 #: Words kept over all tasks, which holds a model to about 2 MB, and the least kept for one.
 _WORDS = 300_000

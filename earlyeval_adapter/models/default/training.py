@@ -15,7 +15,7 @@ from earlyeval_adapter.models.default.ability import Ability
 from earlyeval_adapter.models.default.head import Head
 from earlyeval_adapter.models.default.history import History, logit
 from earlyeval_adapter.models.default.profiles import Profiler
-from earlyeval_adapter.runs.schema import task_key
+from earlyeval_adapter.schema import task_key
 
 _FOLDS = 4
 #: With fewer graded runs than this, or one sweep, history alone does the judging.

@@ -15,7 +15,7 @@ from earlyeval_adapter.features.parse import parse
 from earlyeval_adapter.features.terms import Terms
 from earlyeval_adapter.features.text import DIMENSIONS, Growing, Projection
 from earlyeval_adapter.models.base import Example
-from earlyeval_adapter.runs.schema import Step, task_key
+from earlyeval_adapter.schema import Step, task_key
 
 Rows = NDArray[np.float32]
 

@@ -12,13 +12,13 @@ from attrs import frozen
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from earlyeval_adapter.digest import digest
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.models.base import Example, Floats
 from earlyeval_adapter.models.paper.columns import Columns, Prefix, Rows
 from earlyeval_adapter.models.trees import Trees
 from earlyeval_adapter.policy.policy import VERDICTS
-from earlyeval_adapter.runs.schema import task_key
+from earlyeval_adapter.schema import task_key
+from earlyeval_adapter.text import digest
 
 BOOSTING = {
     "learning_rate": 0.03,

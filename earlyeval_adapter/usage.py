@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from attrs import frozen
 
-from earlyeval_adapter.runs.schema import Step
+from earlyeval_adapter.schema import Step
 
 _CHARACTERS_PER_TOKEN = 4
 
@@ -19,6 +19,8 @@ class Usage:
     cost: float | None = None
     #: Some step had no token counts.
     estimated: bool = False
+    #: The agent's own time.
+    seconds: float | None = None
 
 
 class Meter:

@@ -74,12 +74,23 @@ class Run:
     agent: str = ""
     #: The host's digest of the task's definition.
     checksum: str | None = None
-    #: Of the whole run, for logs that have no cost per step.
+    #: The host's own totals for the whole run. They outrank the sums of its steps.
     cost: float | None = None
+    seconds: float | None = None
+    input_tokens: int | None = None
+    cached_tokens: int | None = None
+    output_tokens: int | None = None
+    #: How many steps it took, where the steps themselves are not at hand.
+    step_count: int | None = None
+    #: It was lost to infrastructure. `resolved` is then False if the host counts it as a failure,
+    #: and None if the host leaves it out of the score.
+    error: bool = False
     #: We ended this run, so it has no outcome.
     stopped: bool = False
     #: The chance that the policy gave it of finishing. Training weighs it by the inverse.
     finish_chance: float = 1.0
+    #: Its predicted chance of passing, when that was drawn.
+    chance: float | None = None
 
     def stamped(self, stamp: Mapping[str, Any] | None) -> Run:
         """This run, given the record that `Watch.stamp` left in the host's log."""
@@ -91,13 +102,15 @@ class Run:
             stopped=stopped,
             resolved=None if stopped else self.resolved,
             finish_chance=float(stamp["finish_chance"]),
+            chance=stamp.get("chance"),
         )
 
     def check(self) -> None:
         _check_text(self, "task", "run", "prompt", "agent")
         if self.checksum is not None:
             _check_text(self, "checksum")
-        _check_numbers(self, "cost")
+        _check_numbers(self, "cost", "seconds", "chance", "step_count")
+        _check_numbers(self, "input_tokens", "cached_tokens", "output_tokens")
         if not (0 < self.finish_chance <= 1 or (self.finish_chance == 0 and self.resolved is None)):
             raise ValueError(f"finish_chance must be above 0 and at most 1: {self.finish_chance}")
         for step in self.steps:
@@ -139,7 +152,7 @@ def _check_text(record: object, *names: str) -> None:
 def _check_numbers(record: object, *names: str) -> None:
     for name in names:
         value = getattr(record, name)
-        if value is not None and not _is_number(value, 0, whole=name != "cost"):
+        if value is not None and not _is_number(value, 0, whole=name.endswith(("tokens", "count"))):
             raise ValueError(f"{name} is not a possible amount")
 
 
