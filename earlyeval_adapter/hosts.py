@@ -24,7 +24,7 @@ def launched() -> Monitor:
 
 
 def set_aside(paths: Iterable[Path], folder: Path, archive: Path) -> Path:
-    """Move those of `paths` that exist from `folder` to a new folder in `archive`, and return it."""
+    """Move any of `paths` that exist from `folder` to a new folder in `archive`, and return it."""
     aside = next(path for number in count(1) if not (path := archive / str(number)).exists())
     aside.mkdir(parents=True)
     for path in sorted(paths):
