@@ -11,8 +11,8 @@ from earlyeval_adapter.live.monitor import Monitor, launched
 from earlyeval_adapter.live.patch import around
 from earlyeval_adapter.live.watch import Watch
 from earlyeval_adapter.runs.chat import prompt_of
+from earlyeval_adapter.runs.mini import steps_of
 from earlyeval_mini_swe_agent.read import HARBORS_COPY
-from earlyeval_mini_swe_agent.steps import steps_of
 
 EXIT_STATUS = "EarlyStopped"
 

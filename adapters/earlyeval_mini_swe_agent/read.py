@@ -9,8 +9,8 @@ from pathlib import Path
 from earlyeval_adapter.adapter import Source
 from earlyeval_adapter.runs import chat, swebench
 from earlyeval_adapter.runs.files import peek, read_json
+from earlyeval_adapter.runs.mini import steps_of
 from earlyeval_adapter.schema import Run
-from earlyeval_mini_swe_agent.steps import steps_of
 
 SUFFIX = ".traj.json"
 #: Read with its trial, which has the task's name and the outcome.

@@ -4,9 +4,9 @@ import os
 import pytest
 
 from earlyeval_adapter import Call, Step
+from earlyeval_adapter.runs.mini import steps_of
 from earlyeval_adapter.runs.read import read_sweeps
 from earlyeval_mini_swe_agent import adapter, batch
-from earlyeval_mini_swe_agent.steps import steps_of
 
 SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT && git diff"
 
