@@ -9,10 +9,9 @@ from typing import Any
 from attrs import frozen
 
 from earlyeval_adapter.errors import InputError
-from earlyeval_adapter.runs import chat
+from earlyeval_adapter.runs import chat, mini
 from earlyeval_adapter.runs.files import read_json
 from earlyeval_adapter.schema import Step
-from earlyeval_mini_swe_agent import steps as mini
 from earlyeval_terminal_bench import atif
 from earlyeval_terminal_bench.feedback import answered, result_of
 
