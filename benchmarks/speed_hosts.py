@@ -12,7 +12,7 @@ from typing import Any
 from attrs import frozen
 
 from earlyeval_adapter import Step
-from earlyeval_mini_swe_agent import steps as mini
+from earlyeval_adapter.runs import mini
 from earlyeval_openhands.events import SdkSteps, Steps
 from earlyeval_openhands.events_v0 import V0Steps
 from earlyeval_terminal_bench import atif
