@@ -1,1 +1,1 @@
-"""From scores to decisions. A policy judges; it never acts."""
+"""From chances and costs to decisions. A policy judges, and never acts."""

@@ -15,14 +15,21 @@ import earlyeval_policies
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.policy.policy import FORMAT, Policy
 from earlyeval_adapter.runs.files import reason
+from earlyeval_adapter.settings import setting
 
-_THRESHOLDS = ("success_threshold", "failure_threshold")
+#: The ways to say how much is stopped. A policy has one of them.
+_LIMITS = ({"spend"}, {"budget"}, {"success_threshold", "failure_threshold"})
+
+
+def policy_folders() -> list[str]:
+    """Ours come first, so that `shadow` always stops nothing."""
+    listed = filter(None, setting("policy_path").split(os.pathsep))
+    return [*earlyeval_policies.__path__, "policies", *listed]
 
 
 def policy_files() -> dict[str, Path]:
-    """Every policy that can be named. Ours come first, so `shadow` always stops nothing."""
-    listed = os.environ.get("EARLYEVAL_POLICY_PATH", "").split(os.pathsep)
-    folders = [*earlyeval_policies.__path__, "policies", *filter(None, listed)]
+    """Every policy that can be named."""
+    folders = policy_folders()
     files: dict[str, Path] = {}
     for folder in folders:
         for path in sorted(Path(folder).glob("*.toml")):
@@ -39,7 +46,7 @@ def load_policy(policy: str | Path | Policy = "shadow", settings: Iterable[str] 
     if not isinstance(policy, Policy):
         path = find_policy(str(policy))
         policy = _build(_read(path, ()), str(path))
-    changes = dict(map(_setting, settings))
+    changes = dict(map(_pair, settings))
     return _build(_merge(policy.values(), changes), "--set") if changes else policy
 
 
@@ -50,7 +57,11 @@ def find_policy(name: str, beside: Path = Path()) -> Path:
     if beside != Path() and name not in files and (beside / f"{name}.toml").is_file():
         return beside / f"{name}.toml"
     if name not in files:
-        raise InputError(f"no policy is named {name!r}. There are: {', '.join(sorted(files))}")
+        places = ", ".join(str(Path(folder).absolute()) for folder in policy_folders()[1:])
+        raise InputError(
+            f"no policy is named {name!r}, among the built-in ones or in {places}. "
+            f"There are: {', '.join(sorted(files))}"
+        )
     return files[name]
 
 
@@ -77,17 +88,16 @@ def _read(path: Path, children: tuple[Path, ...]) -> dict[str, Any]:
 
 
 def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """A budget replaces inherited thresholds, and a threshold an inherited budget."""
-    dropped: tuple[str, ...] = _THRESHOLDS if "budget" in changes else ()
-    if changes.keys() & _THRESHOLDS:
-        dropped += ("budget",)
+    """A limit of one kind replaces an inherited limit of another."""
+    given = [limit for limit in _LIMITS if limit & changes.keys()]
+    dropped = {key for limit in _LIMITS if given and limit not in given for key in limit}
     return {key: value for key, value in base.items() if key not in dropped} | changes
 
 
-def _setting(setting: str) -> tuple[str, Any]:
-    key, equals, text = (part.strip() for part in setting.partition("="))
+def _pair(pair: str) -> tuple[str, Any]:
+    key, equals, text = (part.strip() for part in pair.partition("="))
     if not equals or "\n" in text:
-        raise InputError(f"--set {setting}: expected KEY=VALUE")
+        raise InputError(f"--set {pair}: expected KEY=VALUE")
     if key == "heads":  # a shell strips the quotes from ["failure"]
         return key, [word.strip(" \"'") for word in text.strip("[]").split(",") if word.strip()]
     try:

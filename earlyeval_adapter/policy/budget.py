@@ -1,0 +1,96 @@
+"""How many flags a job can afford: the budget of wrong stops, and the breaker on its audits."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+
+import numpy as np
+
+from earlyeval_adapter.policy.policy import Policy
+from earlyeval_adapter.protocols import Belief
+from earlyeval_adapter.records import VERDICTS, RunRecord, Verdict
+
+#: The share of flags that the shipped policies stop in full use. A policy that enforces fewer is
+#: charged the same, so that shadow and canary flag the runs that full use would.
+_FULL_USE = 0.9
+#: By Ville's inequality, evidence reaches this in at most 1 job of 20 whose flags are sound.
+TRIP = 20.0
+#: The breaker's alternatives, as multiples of the allowed share of wrong flags.
+_MULTIPLES = (1.5, 2, 4, 8)
+
+
+def evidence(wrong: int, audits: int, level: float) -> float:
+    """An e-process: the mean likelihood ratio of some worse rates of error against `level`."""
+    logs = [
+        wrong * math.log(c) + (audits - wrong) * math.log((1 - c * level) / (1 - level))
+        for c in [c for c in _MULTIPLES if c * level < 1] or [(1 + level) / (2 * level)]
+    ]
+    return sum(math.exp(min(log, 700)) for log in logs) / len(logs)
+
+
+class Budget:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        #: Expected wrong flags per 100 runs. None under fixed thresholds.
+        self._allowed = policy.budget and policy.budget / max(policy.enforce, _FULL_USE)
+        self._runs = 0
+        self._risk_spent = self._risk_audited = 0.0
+        self._audits: Counter[Verdict] = Counter()
+        self._wrong: Counter[Verdict] = Counter()
+        #: Why the breaker tripped. It stays tripped.
+        self.tripped = ""
+
+    def count(self, run: RunRecord, sign: int) -> None:
+        """Add a version of a record to the totals, or with -1 take it out."""
+        self._runs += sign
+        if (flag := run.flag) is None or run.hold:
+            return
+        self._risk_spent += sign * flag.risk
+        if run.evidence is not None:
+            self._risk_audited += sign * flag.risk
+            self._wrong[flag.verdict] += sign * run.wrong
+        # Audits in flight count as right, because which end first can depend on their outcome.
+        if run.evidence is not None or not run.over:
+            self._audits[flag.verdict] += sign
+
+    def max_risk_per_step(self, belief: Belief) -> float:
+        """The line at which this agent would spend the budget on its cheapest stops."""
+        if not self._allowed:
+            return 0.0
+        # Tuned on the corpus: budget left unused so far is made up at twice its rate.
+        unused = max(0.0, self._allowed - 100 * self._spent() / max(self._runs, 1))
+        allowed, heads = self._allowed + 2 * unused, self._policy.heads
+        tasks = belief.population(self._policy.min_step)
+        if tasks.errors:
+            lines, wrong = tasks.errors[heads]
+            return float(lines[wrong <= allowed].max(initial=0))
+        risks = np.minimum(
+            1 - tasks.chances if "success" in heads else 1,
+            tasks.chances if "failure" in heads else 1,
+        )
+        prices = risks / tasks.remaining
+        order = prices.argsort()
+        return float(np.interp(allowed / 100 * len(risks), risks[order].cumsum(), prices[order]))
+
+    def affords(self, risk: float) -> bool:
+        return self._allowed is None or self._spent(risk) <= self._allowed / 100 * self._runs
+
+    def finish_chance(self, verdict: Verdict) -> float:
+        return 1 - self._policy.enforce
+
+    def check_breaker(self) -> str:
+        level = self._policy.max_stop_error
+        for verdict in () if self.tripped else VERDICTS:
+            wrong, audits = self._wrong[verdict], self._audits[verdict]
+            if wrong and evidence(wrong, audits, level) >= TRIP:
+                self.tripped = (
+                    f"{wrong} of {audits} audited {verdict} flags were wrong, "
+                    f"where at most {level:.0%} may be"
+                )
+        return self.tripped
+
+    def _spent(self, more: float = 0.0) -> float:
+        # Where audits find more errors than the model expected, all its risks are too low.
+        scale = max(1.0, (self._wrong.total() + 1) / (self._risk_audited + 1))
+        return scale * (self._risk_spent + more)
