@@ -13,7 +13,7 @@ from attrs import evolve
 
 from benchmarks.corpus import ORDERS, SEEDS, drift, pass_rate, replays
 from earlyeval_adapter import load_policy
-from earlyeval_adapter.models.train import Trace, Trainer
+from earlyeval_adapter.models.train import EncodedRun, Trainer
 from earlyeval_adapter.replay.folds import Fold, leave_out
 from earlyeval_adapter.replay.simulate import Conditions, Entry, Played, simulate, start_order
 from earlyeval_adapter.runs.read import SavedSweep
@@ -60,7 +60,7 @@ def wins_kept(fold: Fold) -> float | None:
     return _share_of_gain(fold, hidden)
 
 
-def lost_by_the_strong(sweeps: Sequence[SavedSweep[Trace]], trainer: Trainer) -> float:
+def lost_by_the_strong(sweeps: Sequence[SavedSweep[EncodedRun]], trainer: Trainer) -> float:
     """The most points that a strong sweep loses to a model of the weaker half, in any mode."""
     rates = {s.name: mean(bool(run.resolved) for run, _ in s.runs) for s in sweeps}
     middle = median(rates.values())

@@ -11,7 +11,7 @@ import click
 from attrs import evolve, frozen
 
 from earlyeval_adapter import load_policy
-from earlyeval_adapter.models.train import Trace, Trainer, read_traces
+from earlyeval_adapter.models.train import EncodedRun, Trainer, read_traces
 from earlyeval_adapter.replay.folds import Fold, leave_out
 from earlyeval_adapter.replay.frontier import Point, measure, play
 from earlyeval_adapter.replay.simulate import Conditions, Played
@@ -37,7 +37,7 @@ class Case:
     #: The bundled model that it makes.
     model: str | None = None
 
-    def sweeps(self, corpus: Path, recipe: str = "default") -> list[SavedSweep[Trace]]:
+    def sweeps(self, corpus: Path, recipe: str = "default") -> list[SavedSweep[EncodedRun]]:
         return _read(corpus / self.folder, recipe)
 
     def trainer(self, corpus: Path, recipe: str = "default", **options: float) -> Trainer:
@@ -71,7 +71,7 @@ CASES = (
 
 
 @cache
-def _read(folder: Path, recipe: str) -> list[SavedSweep[Trace]]:
+def _read(folder: Path, recipe: str) -> list[SavedSweep[EncodedRun]]:
     return read_traces([folder], recipe, jobs=-1)
 
 

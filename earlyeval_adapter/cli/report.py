@@ -11,7 +11,7 @@ from earlyeval_adapter.cli import _options, _show
 from earlyeval_adapter.errors import InputError
 
 if TYPE_CHECKING:
-    from earlyeval_adapter.ledger.records import RunRecord, SweepRecord
+    from earlyeval_adapter.records import RunRecord, SweepRecord
     from earlyeval_adapter.report.compare import Comparison
     from earlyeval_adapter.report.sweep import Report
 

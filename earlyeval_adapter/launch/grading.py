@@ -15,7 +15,7 @@ from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.launch.grader import BATCH_SECONDS, Grader
 from earlyeval_adapter.launch.labels import match
 from earlyeval_adapter.launch.process import POLL_SECONDS
-from earlyeval_adapter.ledger.records import RunRecord, SweepRecord
+from earlyeval_adapter.records import RunRecord, SweepRecord
 from earlyeval_adapter.live.guard import log
 from earlyeval_adapter.live.monitor import Monitor
 

@@ -10,7 +10,7 @@ from attrs import define, field
 
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.ledger.job import MARKER, job_of
-from earlyeval_adapter.ledger.records import RunRecord
+from earlyeval_adapter.records import RunRecord
 from earlyeval_adapter.ledger.store import Ledger
 from earlyeval_adapter.runs import swebench
 from earlyeval_adapter.runs.read import read_sweeps

@@ -17,7 +17,7 @@ from earlyeval_adapter.errors import SetupError
 from earlyeval_adapter.launch import environment, process
 from earlyeval_adapter.launch.grader import Grader
 from earlyeval_adapter.launch.grading import Grading
-from earlyeval_adapter.ledger.records import RunRecord, SweepRecord
+from earlyeval_adapter.records import RunRecord, SweepRecord
 from earlyeval_adapter.live.guard import log
 from earlyeval_adapter.live.monitor import Monitor
 

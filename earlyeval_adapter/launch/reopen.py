@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from earlyeval_adapter.adapter import adapters
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.ledger.job import job_of
-from earlyeval_adapter.ledger.records import RunRecord, SweepRecord
+from earlyeval_adapter.records import RunRecord, SweepRecord
 from earlyeval_adapter.ledger.store import Ledger
 from earlyeval_adapter.runs.files import reason
 

@@ -17,7 +17,7 @@ from cattrs import BaseValidationError
 from cattrs.preconf.json import make_converter
 
 from earlyeval_adapter.errors import InputError, SetupError
-from earlyeval_adapter.ledger.records import RunRecord, SweepRecord
+from earlyeval_adapter.records import RunRecord, SweepRecord
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.ledger.home import Home
 from earlyeval_adapter.ledger.job import start_job
-from earlyeval_adapter.ledger.records import SweepRecord
+from earlyeval_adapter.records import SweepRecord
 from earlyeval_adapter.ledger.store import Ledger
 from earlyeval_adapter.live.guard import guard
 from earlyeval_adapter.live.sweep import Sweep

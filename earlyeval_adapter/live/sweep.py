@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from attrs import evolve
 
 from earlyeval_adapter.errors import SetupError
-from earlyeval_adapter.ledger.records import RunRecord, SweepRecord
+from earlyeval_adapter.records import RunRecord, SweepRecord
 from earlyeval_adapter.live.guard import guard, log
 from earlyeval_adapter.live.watch import Watch
 from earlyeval_adapter.policy.state import SweepState

@@ -15,7 +15,7 @@ from earlyeval_adapter.policy.view import View
 from earlyeval_adapter.usage import Meter
 
 if TYPE_CHECKING:
-    from earlyeval_adapter.ledger.records import Flag, RunRecord
+    from earlyeval_adapter.records import Flag, RunRecord
     from earlyeval_adapter.live.sweep import Sweep
     from earlyeval_adapter.models.file import Model
     from earlyeval_adapter.policy.state import SweepState

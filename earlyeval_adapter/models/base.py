@@ -1,65 +1,31 @@
-"""What a recipe must provide. Scoring a run has three stages, split by what each depends on:
-
-    steps --encoder--> block --reader--> readings --outlook--> scores
-          (the run)          (the model)          (the sweep so far)
-
-The encoder and the reader keep state and take the next steps in batches of any size. A live run
-gives them one step, and training gives them a whole run, with the same result.
-"""
+"""What a recipe learns from, and what it must provide besides being a `Predictor`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, Self
 
 import numpy as np
 from attrs import field, frozen
 from numpy.typing import NDArray
 
-from earlyeval_adapter.policy.rules import Scores
-from earlyeval_adapter.schema import Run, Step
+from earlyeval_adapter.protocols import Encoder, Features, Predictor
+from earlyeval_adapter.schema import Run
 
 if TYPE_CHECKING:
     from earlyeval_adapter.features.reference import Reference
-    from earlyeval_adapter.ledger.records import RunRecord
 
 Floats = NDArray[np.float64]
-#: A recipe's features of some consecutive steps: arrays of numbers, and no text.
-Block = Any
-Encoder = Callable[[Sequence[Step]], Block]
-#: Scores from readings, a row a step, given how many steps came before them.
-Outlook = Callable[[Floats, int], Scores]
-
-
-class Reader(Protocol):
-    def read(self, block: Block) -> Floats:
-        """The heads' output for the next steps, a row a step."""
-
-    def drivers(self, row: int, verdict: str) -> dict[str, float]:
-        """The features that pushed that row of the last block most towards `verdict`."""
-
-
-class Belief(Protocol):
-    """What has been learned about the agent of one sweep."""
-
-    def observe(self, run: RunRecord) -> None:
-        """Called as a run ends, and again if its outcome comes later."""
-
-    def outlook(self, task: str) -> Outlook:
-        """For a run of this task, on what is known now. Later observations do not change it."""
-
-    def price(self, budget: float, heads: Sequence[str]) -> float:
-        """The risk per remaining step at which these heads make `budget` wrong stops per 100."""
 
 
 @frozen
-class Example:
+class Example(Generic[Features]):
     """A finished, graded run to learn from."""
 
     #: Without its prompt and steps.
     run: Run
     steps: int
-    block: Block
+    block: Features
 
     @property
     def weight(self) -> float:
@@ -68,30 +34,30 @@ class Example:
 
 
 @frozen(kw_only=True)
-class Training:
+class Training(Generic[Features]):
     """Everything that a recipe may learn from. Tasks are named by `task_key`, except in runs."""
 
-    examples: Sequence[Example]
+    examples: Sequence[Example[Features]]
     #: Results without trajectories: agent -> task -> (passes, attempts).
     outcomes: Mapping[str, Mapping[str, tuple[int, int]]] = field(factory=dict)
     references: Mapping[str, Reference] = field(factory=dict)
-    #: A predictor of the same recipe, whose history this one adds to.
-    base: Any = None
+    #: A model of the same recipe, whose history this one adds to.
+    base: Recipe[Features] | None = None
     #: Settings of the recipe, by the names in its `OPTIONS`.
     options: Mapping[str, float] = field(factory=dict)
 
 
-class Predictor(Protocol):
+class Recipe(Predictor[Features], Protocol):
     """A recipe is a class with these members, and a trained model is an instance of it."""
 
     #: What `--option` can set, with the defaults.
     OPTIONS: ClassVar[Mapping[str, float]]
 
     @staticmethod
-    def encoder(prompt: str) -> Encoder: ...
+    def encoder(prompt: str) -> Encoder[Features]: ...
 
     @classmethod
-    def fit(cls, training: Training) -> Self:
+    def fit(cls, training: Training[Features]) -> Self:
         """Raises InputError, saying what is needed, when there is too little to learn from."""
 
     @classmethod
@@ -100,9 +66,9 @@ class Predictor(Protocol):
     def dump(self) -> dict[str, bytes]:
         """Named parts of the model file: no pickle, and no text of any run."""
 
-    def reader(self, task: str) -> Reader: ...
 
-    def belief(self) -> Belief: ...
+#: A recipe that is chosen at run time. Only the recipe itself looks into its features.
+AnyRecipe = Recipe[Any]
 
 
 def strongest(names: Sequence[str], shares: Floats) -> dict[str, float]:
@@ -112,10 +78,3 @@ def strongest(names: Sequence[str], shares: Floats) -> dict[str, float]:
         totals[name] += share
     ranked = sorted(totals.items(), key=lambda item: -item[1])[:5]
     return {name: total for name, total in ranked if total > 0}
-
-
-def explain(reader: Reader, scores: Scores, row: int, verdict: str) -> dict[str, float]:
-    """What drove the flag at that row of the reader's last block, in log-odds, largest first."""
-    history = scores.history if verdict == "success" else -scores.history
-    drivers = reader.drivers(row, verdict) | ({"task_history": history} if history > 0 else {})
-    return dict(sorted(drivers.items(), key=lambda item: -item[1]))

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import json
+import re
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from earlyeval_adapter.errors import InputError
+from earlyeval_adapter.protocols import PastJob
+from earlyeval_adapter.records import TaskStatus
 from earlyeval_adapter.runs.files import MAX_BYTES, UNREADABLE, reason, replacing
 from earlyeval_adapter.schema import task_key
 from earlyeval_adapter.text import digest
 
 if TYPE_CHECKING:
-    from earlyeval_adapter.models.base import Predictor
+    from earlyeval_adapter.models.base import AnyRecipe
 
 FORMAT = 1
 BUNDLED = Path(__file__).parent / "bundled"
@@ -28,15 +32,15 @@ RECIPES = {
 }
 
 
-def recipe_class(name: str) -> type[Predictor]:
-    found: type[Predictor] = resolve_name(RECIPES[name])
+def recipe_class(name: str) -> type[AnyRecipe]:
+    found: type[AnyRecipe] = resolve_name(RECIPES[name])
     return found
 
 
 @frozen(kw_only=True)
 class Model:
     recipe: str
-    predictor: Predictor
+    predictor: AnyRecipe
     #: The tasks that it knows, each with the checksums that it was seen under.
     tasks: Mapping[str, list[str]]
     #: What it was trained on, and how it did on held-out sweeps.
@@ -44,15 +48,52 @@ class Model:
     #: Recipe and digest. Empty until the model has been saved and loaded.
     id: str = ""
 
-    def task_status(self, task: str, checksum: str | None) -> str:
+    def task_status(self, task: str, checksum: str | None) -> TaskStatus:
         seen = self.tasks.get(task_key(task))
         if seen is None:
             return "unseen"
         return "changed" if checksum and seen and checksum not in seen else "known"
 
+    def with_jobs(self, jobs: Sequence[PastJob]) -> Model:
+        """With these jobs added to its history. The id stays that of the file."""
+        if not jobs:
+            return self
+        tasks = {**self.tasks}
+        for task, checksum in {(task_key(r.task), r.checksum) for job in jobs for r in job.runs}:
+            if tasks.get(task) != []:  # else it is known under any checksum
+                tasks[task] = [*tasks.get(task, ()), *filter(None, [checksum])]
+        return evolve(self, predictor=self.predictor.with_jobs(jobs), tasks=tasks)
+
+
+def blank_model() -> Model:
+    """The default recipe with no history."""
+    from earlyeval_adapter.models.default import Default
+
+    return Model(recipe="default", predictor=Default.blank(), tasks={})
+
 
 def bundled_models() -> dict[str, Path]:
     return {path.stem: path for path in sorted(BUNDLED.glob("*.model"))}
+
+
+def bundled_for(benchmark: str, tasks: Sequence[str]) -> str | None:
+    """The bundled model that knows most of these tasks, if one knows any.
+
+    Benchmarks can share ids, so where `benchmark` is named, the model must be one of its family.
+    """
+    name, keys = re.sub(r"[^a-z]", "", benchmark.lower()), {task_key(task) for task in tasks}
+    known = {
+        model: len(keys & _bundled_tasks(model))
+        for model in bundled_models()
+        if not name or "".join(model.split("-")[:2]) in name
+    }
+    return max(filter(known.get, known), key=known.__getitem__, default=None)
+
+
+@cache
+def _bundled_tasks(name: str) -> set[str]:
+    with zipfile.ZipFile(bundled_models()[name]) as archive:
+        return {task_key(task) for task in json.loads(archive.read("about.json"))["tasks"]}
 
 
 def save_model(model: Model, path: Path) -> None:

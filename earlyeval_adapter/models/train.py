@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.features.reference import read_references
-from earlyeval_adapter.models.base import Block, Example, Floats, Training
+from earlyeval_adapter.models.base import Example, Floats, Training
 from earlyeval_adapter.models.file import Model, load_model, recipe_class
 from earlyeval_adapter.runs.outcomes import read_outcomes
 from earlyeval_adapter.runs.read import SavedSweep, read_sweeps
@@ -22,20 +22,23 @@ from earlyeval_adapter.usage import Meter
 
 
 @frozen
-class Trace:
+class EncodedRun:
     """All that training and replay keep of a run's steps."""
 
-    block: Block
+    #: The recipe's features of its steps.
+    block: object
     #: Running totals after each step: input, cached and output tokens, and cost (NaN if unknown).
     usage: Floats
     estimated: bool
+    #: How many of its first steps were empty.
+    blank: int = 0
 
     @property
     def steps(self) -> int:
         return len(self.usage)
 
 
-def trace(run: Run, recipe: str) -> Trace:
+def trace(run: Run, recipe: str) -> EncodedRun:
     meter = Meter(run.prompt)
     totals = [meter.add(step) for step in run.steps]
     rows = [(u.input_tokens, u.cached_tokens, u.output_tokens, u.cost or 0) for u in totals]
@@ -46,10 +49,11 @@ def trace(run: Run, recipe: str) -> Trace:
         known = run.cost and totals and weight[-1] > 0
         usage[:, 3] = weight * (run.cost or 0) / weight[-1] if known else np.nan
     block = recipe_class(recipe).encoder(run.prompt)(run.steps)
-    return Trace(block, usage, meter.usage.estimated)
+    blank = next((n for n, step in enumerate(run.steps) if not step.empty), len(run.steps))
+    return EncodedRun(block, usage, meter.usage.estimated, blank)
 
 
-def read_traces(paths: Iterable[Path], recipe: str, jobs: int = 1) -> list[SavedSweep[Trace]]:
+def read_traces(paths: Iterable[Path], recipe: str, jobs: int = 1) -> list[SavedSweep[EncodedRun]]:
     return read_sweeps(paths, partial(trace, recipe=recipe), jobs=jobs)
 
 
@@ -58,7 +62,7 @@ class Trainer:
     """A recipe, with everything that it learns from besides the sweeps."""
 
     recipe: str
-    training: Training
+    training: Training[object]
     base: Model | None = None
 
     @classmethod
@@ -99,7 +103,7 @@ class Trainer:
         kept = {name: row for name, row in self.training.outcomes.items() if name not in held}
         return evolve(self, training=evolve(self.training, outcomes=kept))
 
-    def fit(self, sweeps: Sequence[SavedSweep[Trace]]) -> Model:
+    def fit(self, sweeps: Sequence[SavedSweep[EncodedRun]]) -> Model:
         examples = [
             Example(run, trace.steps, trace.block)
             for sweep in sweeps

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from attrs import evolve, frozen
 
-from earlyeval_adapter.ledger.records import RunRecord
+from earlyeval_adapter.records import RunRecord
 from earlyeval_adapter.models.train import Trace
 from earlyeval_adapter.policy.policy import VERDICTS
 from earlyeval_adapter.replay.simulate import Played

@@ -9,7 +9,7 @@ from itertools import combinations, product
 import numpy as np
 from attrs import evolve, frozen
 
-from earlyeval_adapter.ledger.records import RunRecord
+from earlyeval_adapter.records import RunRecord
 from earlyeval_adapter.replay.figures import Cut
 from earlyeval_adapter.replay.folds import Fold
 from earlyeval_adapter.replay.simulate import Played

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from attrs import evolve, frozen
 
-from earlyeval_adapter.ledger.records import RunRecord
+from earlyeval_adapter.records import RunRecord
 from earlyeval_adapter.models.base import Floats, Predictor
 from earlyeval_adapter.policy.policy import Policy
 from earlyeval_adapter.policy.rules import Scores

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
-from earlyeval_adapter.ledger.records import RunRecord
+from earlyeval_adapter.records import RunRecord
 from earlyeval_adapter.report.bounds import DELTA
 from earlyeval_adapter.report.score import counts_as_pass, passes_between, score
 from earlyeval_adapter.schema import task_key

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from attrs import frozen
 
-from earlyeval_adapter.ledger.records import RunRecord, SweepRecord
+from earlyeval_adapter.records import RunRecord, SweepRecord
 from earlyeval_adapter.policy import breaker
 from earlyeval_adapter.policy.policy import Policy
 from earlyeval_adapter.report.bounds import DELTA, anytime_upper, clean_audits_needed

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from attrs import frozen
 
-from earlyeval_adapter.ledger.records import Flag, RunRecord
+from earlyeval_adapter.records import Flag, RunRecord
 from earlyeval_adapter.usage import Usage
 
 #: With fewer finished flags than this, their lengths are a worse guide than the model's guess.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from attrs import frozen
 
-from earlyeval_adapter.ledger.records import RunRecord
+from earlyeval_adapter.records import RunRecord
 from earlyeval_adapter.report.bounds import DELTA, wrong_stops
 
 #: A run that ends with no outcome counts as not passed, as in most hosts. Beyond this share of

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from attrs import evolve, frozen
 
 from earlyeval_adapter.ledger.home import Fault, Home
-from earlyeval_adapter.ledger.records import RunRecord, SweepRecord
+from earlyeval_adapter.records import RunRecord, SweepRecord
 from earlyeval_adapter.ledger.store import Ledger
 from earlyeval_adapter.report import savings
 from earlyeval_adapter.report.gate import Gate, gate, proven_wrong

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from attrs import frozen
 
-from earlyeval_adapter.ledger.records import RunRecord
+from earlyeval_adapter.records import RunRecord
 from earlyeval_adapter.report.savings import MEASURES, Savings, Share
 from earlyeval_adapter.report.score import Score
 from earlyeval_adapter.report.sweep import Job, Report

@@ -14,7 +14,7 @@ from typing import Any
 from attrs import evolve
 
 from earlyeval_adapter.errors import InputError, SetupError
-from earlyeval_adapter.ledger.records import SweepRecord
+from earlyeval_adapter.records import SweepRecord
 from earlyeval_adapter.live.guard import log
 from earlyeval_adapter.live.monitor import Monitor
 from earlyeval_adapter.live.sweep import Sweep

@@ -22,7 +22,7 @@ from unittest.mock import patch
 from attrs import evolve, frozen
 
 from earlyeval_adapter.ledger.home import Fault, Home
-from earlyeval_adapter.ledger.records import RunRecord
+from earlyeval_adapter.records import RunRecord
 from earlyeval_adapter.ledger.store import Ledger
 from earlyeval_adapter.live.monitor import launched
 from earlyeval_adapter.live.watch import Watch

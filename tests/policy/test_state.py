@@ -2,7 +2,7 @@ import pytest
 from attrs import evolve
 
 from earlyeval_adapter import load_policy
-from earlyeval_adapter.ledger.records import RunRecord
+from earlyeval_adapter.records import RunRecord
 from earlyeval_adapter.policy.rules import Crossing
 from earlyeval_adapter.policy.state import SweepState
 

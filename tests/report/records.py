@@ -4,7 +4,7 @@ from itertools import count
 
 from attrs import evolve
 
-from earlyeval_adapter.ledger.records import Flag, RunRecord, SweepRecord
+from earlyeval_adapter.records import Flag, RunRecord, SweepRecord
 from earlyeval_adapter.ledger.store import Ledger
 from earlyeval_adapter.policy.load import load_policy
 from earlyeval_adapter.usage import Usage

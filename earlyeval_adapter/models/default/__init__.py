@@ -15,10 +15,11 @@ from attrs import evolve, frozen
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.features.relative import NO_PROFILE, Block, Encoder, Profile, Relative
 from earlyeval_adapter.models.base import Example, Floats, Training
-from earlyeval_adapter.models.default.belief import Lengths, SweepBelief
+from earlyeval_adapter.models.default.belief import Lengths, SweepBelief, remaining
 from earlyeval_adapter.models.default.head import Head
-from earlyeval_adapter.models.default.history import History, Prior, Results
+from earlyeval_adapter.models.default.history import History, Prior, Results, sigmoid
 from earlyeval_adapter.models.default.training import fit_head, fit_profiles
+from earlyeval_adapter.protocols import Forecast, PastJob, Scores
 from earlyeval_adapter.schema import task_key
 
 _FEWEST_OUTCOMES = 10
@@ -46,9 +47,9 @@ class Default:
         return Encoder()
 
     @classmethod
-    def fit(cls, training: Training) -> Self:
-        base: Default | None = training.base
-        results = _results(training)
+    def fit(cls, training: Training[Block]) -> Self:
+        base = training.base if isinstance(training.base, Default) else None
+        results = _results(training, base)
         sizes = {**(base.patch_sizes if base else {})}
         sizes |= {task: gold.sizes for task, gold in training.references.items()}
         history = History(results, sizes)
@@ -121,7 +122,39 @@ class Default:
         return Reader(self.head, self.profiles.get(task_key(task), NO_PROFILE))
 
     def belief(self) -> SweepBelief:
-        return SweepBelief(self.prior, self.lengths, self.trust)
+        return SweepBelief(self.prior, self.lengths)
+
+    def scores(self, forecast: Forecast, readings: Floats, before: int) -> Scores:
+        odds = math.log(forecast.chance / (1 - forecast.chance))
+        success = sigmoid(odds + self.trust * readings[:, 0])
+        steps = np.arange(before + 1, before + len(readings) + 1)
+        return Scores(success, 1 - success, remaining(forecast.steps, steps))
+
+    @classmethod
+    def blank(cls) -> Self:
+        """A model that knows no task."""
+        known = History({"": {"": (1, 2)}}, {}).prior()
+        prior = Prior({}, known.posterior[-1:], known.rare[-1:])
+        lengths = Lengths(math.log(_STEPS), np.zeros(1))
+        return cls(
+            results={},
+            patch_sizes={},
+            prior=prior,
+            lengths=lengths,
+            head=None,
+            trust=0,
+            profiles={},
+        )
+
+    def with_jobs(self, jobs: Sequence[PastJob]) -> Self:
+        results: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
+        for number, job in enumerate(jobs):
+            own = results[f"job {number}"]
+            for run in job.runs:
+                passes, attempts = own.get(task_key(run.task), (0, 0))
+                own[task_key(run.task)] = passes + bool(run.resolved), attempts + 1
+        prior = History({**self.results, **results}, self.patch_sizes).prior()
+        return evolve(self, prior=prior, lengths=_lengths((), prior, self))
 
     def history_only(self) -> Self:
         """The baseline that does not read the run."""
@@ -144,14 +177,14 @@ class Reader:
         return self._head.drivers(self._rows[row], sign) if self._head else {}
 
 
-def _results(training: Training) -> Results:
+def _results(training: Training[Block], base: Default | None) -> Results:
     """Every agent's results, from the runs, the tables and the model that is being added to."""
     sweeps: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
     for run in (example.run for example in training.examples):
         passes, attempts = sweeps[run.sweep].get(task_key(run.task), (0, 0))
         sweeps[run.sweep][task_key(run.task)] = passes + bool(run.resolved), attempts + 1
     results = {**training.outcomes, **sweeps}
-    for agent, own in training.base.results.items() if training.base else ():
+    for agent, own in base.results.items() if base else ():
         while results.setdefault(agent, own) != own:  # another sweep under the same name
             agent += "'"
     counts = [count for own in results.values() for count in own.values()]
@@ -165,7 +198,7 @@ def _results(training: Training) -> Results:
     return results
 
 
-def _lengths(examples: Sequence[Example], prior: Prior, base: Default | None) -> Lengths:
+def _lengths(examples: Sequence[Example[Block]], prior: Prior, base: Default | None) -> Lengths:
     """How much longer than its sweep's usual a run of each task is, shrunk towards not at all."""
     sweeps = defaultdict(list)
     for example in (example for example in examples if example.steps):

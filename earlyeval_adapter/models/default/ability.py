@@ -42,8 +42,10 @@ class Ability:
         return float(_RELIABILITY @ self._weights @ self._curves[row])
 
     def chances(self) -> Floats:
-        """Of every known task."""
-        chances: Floats = self._curves[:-1] @ (_RELIABILITY @ self._weights)
+        """Of every known task, or if there is none, of an unknown one."""
+        chances: Floats = self._curves[: max(len(self._prior.rows), 1)] @ (
+            _RELIABILITY @ self._weights
+        )
         return chances
 
     def untried(self, row: int) -> bool:

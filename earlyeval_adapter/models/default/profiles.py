@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from earlyeval_adapter.features.relative import Profile
+from earlyeval_adapter.features.relative import Block, Profile
 from earlyeval_adapter.models.base import Example
 from earlyeval_adapter.schema import task_key
 
@@ -17,8 +17,8 @@ _FEWEST_WORDS = 200
 
 
 class Profiler:
-    def __init__(self, examples: Sequence[Example]) -> None:
-        self.tasks: dict[str, list[Example]] = defaultdict(list)
+    def __init__(self, examples: Sequence[Example[Block]]) -> None:
+        self.tasks: dict[str, list[Example[Block]]] = defaultdict(list)
         for example in examples:
             self.tasks[task_key(example.run.task)].append(example)
         each = [np.unique(np.concatenate([e.block.words for e in r])) for r in self.tasks.values()]

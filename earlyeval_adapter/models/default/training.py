@@ -9,12 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from earlyeval_adapter.features.relative import Profile, Relative
+from earlyeval_adapter.features.relative import Block, Profile, Relative
 from earlyeval_adapter.models.base import Example, Floats
 from earlyeval_adapter.models.default.ability import Ability
 from earlyeval_adapter.models.default.head import Head
 from earlyeval_adapter.models.default.history import History, logit
-from earlyeval_adapter.models.default.profiles import Profiler
+from earlyeval_adapter.models.default.profiles import Block, Profiler
 from earlyeval_adapter.schema import task_key
 
 _FOLDS = 4
@@ -23,7 +23,7 @@ _FEWEST_RUNS = 100
 
 
 def fit_head(
-    examples: Sequence[Example], history: History
+    examples: Sequence[Example[Block]], history: History
 ) -> tuple[Head | None, dict[str, Profile], float]:
     """The head, each task's profile, and how far the head is to be trusted."""
     if not (examples := _enough(examples)):
@@ -32,7 +32,7 @@ def fit_head(
     sweeps = [sweep for sweep, _ in sizes.most_common()]
 
     profiler, profiles = Profiler(examples), {}
-    ordered: list[Example] = []
+    ordered: list[Example[Block]] = []
     tables = []
     for task, runs in profiler.tasks.items():
         for sweep, profile in profiler.profiles(task):
@@ -64,7 +64,7 @@ def fit_head(
     return fit(fold >= 0), profiles, _trust(prior, unseen, passed, per_run)
 
 
-def fit_profiles(examples: Sequence[Example]) -> dict[str, Profile]:
+def fit_profiles(examples: Sequence[Example[Block]]) -> dict[str, Profile]:
     """For a head that is already trained."""
     if not (examples := _enough(examples)):
         return {}
@@ -72,7 +72,7 @@ def fit_profiles(examples: Sequence[Example]) -> dict[str, Profile]:
     return {task: next(profiler.profiles(task))[1] for task in profiler.tasks}
 
 
-def _enough(examples: Sequence[Example]) -> list[Example]:
+def _enough(examples: Sequence[Example[Block]]) -> list[Example[Block]]:
     """The runs that had a step to judge, or none if they are too few to learn from."""
     kept = [example for example in examples if example.steps > 1]
     sweeps = {example.run.sweep for example in kept}
@@ -87,7 +87,7 @@ def _sample(steps: int) -> NDArray[np.bool_]:
     return kept
 
 
-def _live_priors(examples: Sequence[Example], history: History) -> Floats:
+def _live_priors(examples: Sequence[Example[Block]], history: History) -> Floats:
     """Each run's log-odds from the other sweeps and its own sweep's earlier runs, as live."""
     sweeps = defaultdict(list)
     for index, example in enumerate(examples):

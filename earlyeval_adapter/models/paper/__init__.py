@@ -12,7 +12,7 @@ from attrs import astuple, frozen
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.features.reference import Reference
 from earlyeval_adapter.features.text import Projection
-from earlyeval_adapter.models.base import Floats, Outlook, Training, strongest
+from earlyeval_adapter.models.base import Floats, Training, strongest
 from earlyeval_adapter.models.paper.columns import (
     BEHAVIOUR,
     STYLE,
@@ -24,11 +24,8 @@ from earlyeval_adapter.models.paper.columns import (
 )
 from earlyeval_adapter.models.paper.heads import RISKS, Head, fit_heads, split, wrong_stops
 from earlyeval_adapter.models.trees import Trees
-from earlyeval_adapter.policy.policy import VERDICTS
-from earlyeval_adapter.policy.rules import Scores
-
-if TYPE_CHECKING:
-    from earlyeval_adapter.ledger.records import RunRecord
+from earlyeval_adapter.protocols import Forecast, PastJob, Population, Scores
+from earlyeval_adapter.records import VERDICTS, RunRecord, Verdict
 
 
 @frozen(eq=False)
@@ -55,7 +52,7 @@ class Paper:
         return Encoder(prompt)
 
     @classmethod
-    def fit(cls, training: Training) -> Self:
+    def fit(cls, training: Training[Block]) -> Self:
         from threadpoolctl import threadpool_limits
 
         options = {**cls.OPTIONS, **training.options}
@@ -107,6 +104,12 @@ class Paper:
     def belief(self) -> NoBelief:
         return NoBelief(self.wrong)
 
+    def scores(self, forecast: Forecast, readings: Floats, before: int) -> Scores:
+        return Scores(readings[:, 0], readings[:, 1], np.ones(len(readings)))
+
+    def with_jobs(self, jobs: Sequence[PastJob]) -> Self:
+        return self
+
 
 class Reader:
     def __init__(self, columns: Columns, heads: Sequence[Head], task: str) -> None:
@@ -118,7 +121,7 @@ class Reader:
         self._rows = self._prefix.rows(block)
         return np.column_stack([head.chance(self._rows) for head in self._heads])
 
-    def drivers(self, row: int, verdict: str) -> dict[str, float]:
+    def drivers(self, row: int, verdict: Verdict) -> dict[str, float]:
         trees = self._heads[VERDICTS.index(verdict)].trees
         return strongest(self._columns.names, trees.contributions(self._rows[row]))
 
@@ -128,14 +131,17 @@ class NoBelief:
 
     def __init__(self, wrong: Mapping[str, Sequence[float]]) -> None:
         # A looser line can fix a verdict by luck, which is no reason to take it.
-        self._wrong = {heads: np.maximum.accumulate(curve) for heads, curve in wrong.items()}
+        errors = {
+            tuple(v for v in VERDICTS if v in heads): (RISKS, np.maximum.accumulate(curve))
+            for heads, curve in wrong.items()
+        }
+        self._population = Population(np.array([0.5]), np.ones(1), np.ones(1), errors)
 
     def observe(self, run: RunRecord) -> None:
         pass
 
-    def outlook(self, task: str) -> Outlook:
-        return lambda readings, _: Scores(readings[:, 0], readings[:, 1], np.ones(len(readings)))
+    def forecast(self, task: str) -> Forecast:
+        return Forecast(0.5)
 
-    def price(self, budget: float, heads: Sequence[str]) -> float:
-        wrong = self._wrong["+".join(verdict for verdict in VERDICTS if verdict in heads)]
-        return float(RISKS[wrong <= budget].max(initial=0))
+    def population(self, step: int) -> Population:
+        return self._population

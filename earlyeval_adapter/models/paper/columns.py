@@ -71,7 +71,7 @@ class Columns:
     @classmethod
     def fit(
         cls,
-        examples: Sequence[Example],
+        examples: Sequence[Example[Block]],
         counts: Sequence[str],
         references: Mapping[str, reference.Reference],
     ) -> Columns:

@@ -16,7 +16,7 @@ from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.models.base import Example, Floats
 from earlyeval_adapter.models.paper.columns import Columns, Prefix, Rows
 from earlyeval_adapter.models.trees import Trees
-from earlyeval_adapter.policy.policy import VERDICTS
+from earlyeval_adapter.records import VERDICTS
 from earlyeval_adapter.schema import task_key
 from earlyeval_adapter.text import digest
 
@@ -65,7 +65,7 @@ class Prefixes:
     weights: Floats
 
     @classmethod
-    def of(cls, columns: Columns, examples: Sequence[Example], most: float) -> Prefixes:
+    def of(cls, columns: Columns, examples: Sequence[Example[Block]], most: float) -> Prefixes:
         """A run of over `most` steps gives every nth prefix, at n times the weight."""
         rows, facts = [], []
         for index, example in enumerate(examples):
@@ -81,17 +81,19 @@ class Prefixes:
         return np.where(right & (self.steps >= target_step), 1.0, 0.0)
 
 
-def split(examples: Sequence[Example], steps: int) -> tuple[list[Example], list[Example]]:
+def split(
+    examples: Sequence[Example[Block]], steps: int
+) -> tuple[list[Example[Block]], list[Example[Block]]]:
     """Training and validation runs: a fifth of each task's sweeps validate.
 
     Each side has a pass and a failure of `steps` or more steps.
     """
 
-    def group(example: Example) -> tuple[str, str]:
+    def group(example: Example[Block]) -> tuple[str, str]:
         task = task_key(example.run.task)
         return task, digest([task, example.run.sweep])
 
-    def outcomes(side: Sequence[Example]) -> list[bool | None]:
+    def outcomes(side: Sequence[Example[Block]]) -> list[bool | None]:
         return [example.run.resolved for example in side if example.steps >= steps]
 
     ordered = sorted(examples, key=lambda example: (group(example), example.run.run))
@@ -112,8 +114,8 @@ def split(examples: Sequence[Example], steps: int) -> tuple[list[Example], list[
 
 def fit_heads(
     columns: Columns,
-    training: Sequence[Example],
-    validation: Sequence[Example],
+    training: Sequence[Example[Block]],
+    validation: Sequence[Example[Block]],
     target_step: float,
     rows: float,
 ) -> list[Head]:
@@ -135,7 +137,9 @@ def fit_heads(
     return heads
 
 
-def wrong_stops(runs: Sequence[Example], chances: Sequence[Floats]) -> dict[str, list[float]]:
+def wrong_stops(
+    runs: Sequence[Example[Block]], chances: Sequence[Floats]
+) -> dict[str, list[float]]:
     """Wrong per 100 at each of `RISKS`, for each choice of heads, named like `success+failure`."""
     choices = {"success": [0], "failure": [1], "success+failure": [0, 1]}
     wrong = {name: np.zeros(len(RISKS)) for name in choices}
