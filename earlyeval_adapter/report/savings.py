@@ -1,4 +1,4 @@
-"""What stops saved. Live, the rest of a stopped run never happened, so it has to be estimated."""
+"""What skips and stops saved. Live, that work never happened, so it has to be estimated."""
 
 from __future__ import annotations
 
@@ -6,17 +6,16 @@ from collections.abc import Iterable, Sequence
 
 from attrs import frozen
 
-from earlyeval_adapter.records import Flag, RunRecord
+from earlyeval_adapter.records import Draw, RunRecord
 from earlyeval_adapter.usage import Usage
 
 #: With fewer finished flags than this, their lengths are a worse guide than the model's guess.
 _ENOUGH_AUDITS = 5
-#: The share of runs that must have a cost for it to stand for them all.
-_PRICED = 0.9
-MEASURES = ("cost", "steps", "input_tokens", "cached_tokens", "output_tokens")
+#: The share of runs that must have a cost, or a time, for it to stand for them all.
+_MOSTLY = 0.9
 
-#: A value for each of MEASURES. Input here leaves out the cached part, which is cheap.
-Amounts = Sequence[float]
+#: Dollars, seconds, steps, and tokens of uncached input, cached input and output.
+_Amounts = Sequence[float]
 
 
 @frozen
@@ -29,39 +28,36 @@ class Share:
 
 @frozen(kw_only=True)
 class Savings:
-    #: Of the runs that have one. None unless nearly all do.
+    #: US dollars and the agent's own time. None unless nearly all runs have one.
     cost: Share | None
+    seconds: Share | None
+    #: These have a total of 0 where the host gives no count.
     steps: Share
-    #: Not counting cached input.
+    #: Not counting cached input, which is cheap.
     input_tokens: Share
     cached_tokens: Share
     output_tokens: Share
-    #: The savings are a forecast of steps that were never taken.
+    #: The savings are a forecast of work that was never done.
     estimated: bool
     #: Some token counts come from the length of the text.
     tokens_estimated: bool
 
 
-def amounts(usage: Usage) -> Amounts:
-    fresh = usage.input_tokens - usage.cached_tokens
-    return usage.cost or 0.0, usage.steps, fresh, usage.cached_tokens, usage.output_tokens
-
-
 def measured(pairs: Iterable[tuple[Usage, Usage]]) -> Savings:
-    """From each run's usage up to where it stops, and up to its own end."""
+    """From each run's usage up to where it stops (`Usage()` for a skip), and up to its own end."""
     pairs = list(pairs)
-    used = _sum(amounts(before) for before, _ in pairs)
-    total = _sum(amounts(whole) for _, whole in pairs)
-    return _savings(_less(total, used), total, [whole for _, whole in pairs], estimated=False)
+    saved = _sum(_rest(before, whole) for before, whole in pairs if before is not whole)
+    wholes = [whole for _, whole in pairs]
+    return _savings(saved, _sum(map(_amounts, wholes)), wholes, estimated=False)
 
 
 def would_stop(run: RunRecord) -> bool:
     """The run's flag is one that the policy stops, but for the draw of audits."""
-    return run.flag is not None and run.flag.action in ("stop", "audit")
+    return run.flag is not None and run.flag.hold is None
 
 
 def if_enforced(records: Iterable[RunRecord]) -> Savings:
-    """What the flags of a shadowed sweep would have saved. Those runs finished, so it is known."""
+    """What the flags of a shadow job would have saved. Those runs finished, so it is known."""
     return measured(
         (run.flag.usage if run.flag and would_stop(run) else run.usage, run.usage)
         for run in records
@@ -70,35 +66,59 @@ def if_enforced(records: Iterable[RunRecord]) -> Savings:
 
 
 def estimated(records: Iterable[RunRecord]) -> Savings | None:
-    """What the stops saved, going by the flagged runs that finished. None if nothing tells."""
-    runs = [run for run in records if run.ended]
-    stops = [run.flag for run in runs if run.flag and run.stopped]
-    finished = [(run.flag, run.usage) for run in runs if run.flag and not run.stopped]
-    rest = _sum(_less(amounts(usage), amounts(flag.usage)) for flag, usage in finished)
-    expected = sum(flag.remaining for flag, _ in finished)
-    if len(finished) >= _ENOUGH_AUDITS and expected:
-        scale = sum(flag.remaining for flag in stops) / expected
-        saved: Amounts = [scale * amount for amount in rest]
-    elif all(flag.remaining == 1 for flag in stops):  # a model that makes no guess
-        return None
-    else:
-        saved = _sum(map(_at_same_pace, stops))
-    total = _sum([saved, *(amounts(run.usage) for run in runs)])
-    return _savings(saved, total, [run.usage for run in runs], estimated=True)
+    """What the stops saved, going by the runs that finished. None if nothing tells."""
+    runs = [run for run in records if run.over]
+    finished = [run for run in runs if not (run.stopped or run.error)]
+    saved = []
+    if skipped := sum(run.expected_cost for run in runs if run.skipped):
+        if not finished:
+            return None
+        weighed = [(run, run.draw.finish_chance if run.draw else 1) for run in finished]
+        used = _sum(_times(1 / q, _amounts(run.usage)) for run, q in weighed)
+        saved.append(_times(skipped / sum(run.expected_cost / q for run, q in weighed), used))
+    if stops := _drawn_in_mid_run(run for run in runs if run.stopped):
+        audits = _drawn_in_mid_run(finished)
+        expected = sum(draw.remaining for draw, _ in audits)
+        if len(audits) >= _ENOUGH_AUDITS and expected:
+            rest = _sum(_rest(draw.usage, usage) for draw, usage in audits)
+            saved.append(_times(sum(draw.remaining for draw, _ in stops) / expected, rest))
+        elif all(draw.remaining == 1 for draw, _ in stops):  # a model that makes no guess
+            return None
+        else:
+            saved += [_times(draw.remaining / draw.step, _amounts(usage)) for draw, usage in stops]
+    total = _sum([*saved, *(_amounts(run.usage) for run in runs)])
+    started = [run.usage for run in runs if not (run.skipped or run.error)]
+    return _savings(_sum(saved), total, started, estimated=True)
 
 
-def _at_same_pace(flag: Flag) -> Amounts:
-    return [amount * flag.remaining / flag.step for amount in amounts(flag.usage)]
+def _drawn_in_mid_run(runs: Iterable[RunRecord]) -> list[tuple[Draw, Usage]]:
+    return [(run.draw, run.usage) for run in runs if run.draw and run.draw.step]
 
 
-def _savings(saved: Amounts, total: Amounts, runs: Sequence[Usage], *, estimated: bool) -> Savings:
-    cost, steps, fresh, cached, output = (
+def _amounts(usage: Usage) -> _Amounts:
+    fresh, cached = usage.input_tokens - usage.cached_tokens, usage.cached_tokens
+    return usage.cost or 0, usage.seconds or 0, usage.steps, fresh, cached, usage.output_tokens
+
+
+def _rest(before: Usage, whole: Usage) -> _Amounts:
+    """What a run used after a point. Totals known only at its end are spread over its steps."""
+    left = 1 - before.steps / whole.steps if whole.steps else float(before != whole)
+    pairs = zip(_amounts(before), _amounts(whole), strict=True)
+    return [max(total - used, 0) if used else left * total for used, total in pairs]
+
+
+def _savings(
+    saved: _Amounts, total: _Amounts, runs: Sequence[Usage], *, estimated: bool
+) -> Savings:
+    cost, seconds, steps, fresh, cached, output = (
         Share(part, whole, 100 * part / whole if whole else 0.0)
         for part, whole in zip(saved, total, strict=True)
     )
-    priced = cost.total and sum(usage.cost is not None for usage in runs) >= _PRICED * len(runs)
+    priced = sum(usage.cost is not None for usage in runs) >= _MOSTLY * len(runs)
+    timed = sum(usage.seconds is not None for usage in runs) >= _MOSTLY * len(runs)
     return Savings(
-        cost=cost if priced else None,
+        cost=cost if priced and cost.total else None,
+        seconds=seconds if timed and seconds.total else None,
         steps=steps,
         input_tokens=fresh,
         cached_tokens=cached,
@@ -108,9 +128,9 @@ def _savings(saved: Amounts, total: Amounts, runs: Sequence[Usage], *, estimated
     )
 
 
-def _sum(rows: Iterable[Amounts]) -> Amounts:
-    return [sum(column) for column in zip([0] * len(MEASURES), *rows, strict=True)]
+def _sum(rows: Iterable[_Amounts]) -> _Amounts:
+    return [sum(column) for column in zip(_amounts(Usage()), *rows, strict=True)]
 
 
-def _less(whole: Amounts, part: Amounts) -> Amounts:
-    return [a - b for a, b in zip(whole, part, strict=True)]
+def _times(factor: float, amounts: _Amounts) -> _Amounts:
+    return [factor * amount for amount in amounts]

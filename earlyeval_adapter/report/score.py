@@ -1,122 +1,69 @@
-"""A sweep's score, and what it would have been had every run finished."""
+"""A job's score: our estimate of the full sweep's, beside the other ways of counting it."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from typing import Literal
 
 from attrs import frozen
 
 from earlyeval_adapter.records import RunRecord
-from earlyeval_adapter.report.bounds import DELTA, wrong_stops
+from earlyeval_adapter.report.estimate import credit_runs, estimate, left_out
 
-#: A run that ends with no outcome counts as not passed, as in most hosts. Beyond this share of
-#: such runs, the likelier cause is that grading is still to come, and there is no headline.
-MOST_UNGRADED = 0.1
+Basis = Literal["full", "verdicts", "corrected", "ungraded", "reopened"]
+#: If more than this share of the finished runs have no outcome, grading is probably still to come.
+_MOST_UNGRADED = 0.1
 
 
 @frozen(kw_only=True)
 class Score:
-    """Percentages of the runs that have ended or been reopened."""
+    """In percent."""
 
     runs: int
-    #: The figure to use, and its name: "full", "verdicts" or "corrected". Or None, and why:
-    #: "ungraded" or "reopened".
+    #: The figure to use. None if the basis is "ungraded" or "reopened".
     headline: float | None
-    basis: str
+    #: "full": nothing was stopped. "verdicts": no stop had a chance of finishing.
+    basis: Basis
+    #: At 95%, for the score with every run finished and graded.
+    interval: tuple[float, float]
+    #: From every run with no outcome failing, to every one passing.
+    range: tuple[float, float]
+    #: The headline before it is clipped to that range. None unless stops were drawn at random.
+    corrected: float | None
     #: Each stopped run counted as its verdict.
     with_verdicts: float
-    #: Each stopped run counted by the host's mark on its half-done work.
+    #: As the host sees it: a skip has not passed, and a stop is marked on its half-done work.
     host: float
-    #: Stopped runs that the host has not marked here. `host` counts them as not passed.
+    #: Runs stopped in mid-run whose mark we do not know. `host` counts them as not passed.
     unmarked: int
-    #: Unbiased, and so not clipped. None without audits, or if some flags had no chance of one.
-    corrected: float | None
-    #: Exact, at 95%, for the score with every run finished and graded. None without audits.
-    interval: tuple[float, float] | None
-    #: From every unknown run failing to every one passing. It assumes nothing.
-    range: tuple[float, float]
 
 
-def counts_as_pass(run: RunRecord) -> bool:
-    return run.flag.verdict == "success" if run.flag and run.stopped else run.outcome is True
-
-
-def score(records: Iterable[RunRecord], *, tripped: bool = False) -> Score | None:
-    """None until a run has ended. `tripped`: the breaker has found the verdicts wanting."""
-    runs = [run for run in records if run.ended or run.awaited]
-    if not runs:
+def score(records: Iterable[RunRecord]) -> Score | None:
+    """None until a run that counts is over."""
+    credited = credit_runs(records)
+    if (found := estimate(credited)) is None:
         return None
-    point = 100 / len(runs)
-    passed = sum(run.outcome is True for run in runs)
-    unknown = sum(run.outcome is None for run in runs)
-    stops = [run for run in runs if run.stopped]
-    with_verdicts = sum(map(counts_as_pass, runs))
+    runs = [credit.run for credit in credited if not left_out(credit.run)]
+    stops = [run.draw for run in runs if run.draw and run.stopped]
+    drawn = any(draw.finish_chance for draw in stops)
+    finishing = [run for run in runs if not run.stopped]
+    graded = sum(run.outcome is not None for run in finishing)
+    ungraded = sum(run.ended and run.outcome is None for run in finishing)
 
-    corrected = interval = None
-    contradicted = False
-    draws = _draws(runs)
-    if stops and any(run.outcome is not None for drawn in draws.values() for run in drawn):
-        low, high = passes_between(runs)
-        interval = (low * point, high * point)
-        if all(chance for _, chance in draws):
-            corrected = (with_verdicts + _correction(draws)) * point
-            contradicted = tripped or not low <= with_verdicts <= high
-
-    headline: float | None = with_verdicts * point
-    basis = "verdicts" if stops else "full"
-    if any(run.awaited for run in runs):  # the others are far from a fair sample
-        headline, basis = None, "reopened"
-    elif unknown - len(stops) > MOST_UNGRADED * len(runs):
-        headline, basis = None, "ungraded"
-    elif contradicted and corrected is not None and interval:
-        headline, basis = min(max(corrected, interval[0]), interval[1]), "corrected"
+    basis: Basis = "corrected" if drawn else "verdicts" if stops else "full"
+    if any(run.awaited for run in runs):
+        basis = "reopened"
+    elif ungraded > _MOST_UNGRADED * (graded + ungraded) or (finishing and not graded):
+        basis = "ungraded"
+    passed, point = sum(run.outcome is True for run in runs), 100 / len(runs)
     return Score(
         runs=len(runs),
-        headline=headline,
+        headline=None if basis in ("reopened", "ungraded") else 100 * found.score,
         basis=basis,
-        with_verdicts=with_verdicts * point,
-        host=(passed + sum(run.partial is True for run in stops)) * point,
-        unmarked=sum(run.partial is None for run in stops),
-        corrected=corrected,
-        interval=interval,
-        range=(passed * point, (passed + unknown) * point),
-    )
-
-
-def passes_between(runs: Sequence[RunRecord], delta: float = DELTA) -> tuple[int, int]:
-    """The fewest and most of these ended runs that would have passed, had all finished."""
-    low = sum(map(counts_as_pass, runs))
-    high = low + sum(run.outcome is None and not run.stopped for run in runs)
-    draws = _draws(runs)
-    delta /= max(sum(chance > 0 for _, chance in draws), 1)
-    for (verdict, chance), drawn in draws.items():
-        stops = sum(run.stopped for run in drawn)
-        caught = sum(run.wrong for run in drawn)
-        ungraded = sum(run.outcome is None for run in drawn) - stops
-        fewest = wrong_stops(caught, stops, chance, delta)[0]
-        most = wrong_stops(caught + ungraded, stops, chance, delta)[1]
-        if verdict == "failure":
-            low, high = low + fewest, high + most
-        else:
-            low, high = low - most, high - fewest
-    return low, high
-
-
-def _draws(runs: Iterable[RunRecord]) -> dict[tuple[str, float], list[RunRecord]]:
-    """Flags that could have been stops, by verdict and chance. Others say nothing of the stops."""
-    draws = defaultdict(list)
-    for run in runs:
-        if run.flag and run.flag.finish_chance < 1:
-            draws[run.flag.verdict, run.flag.finish_chance].append(run)
-    return draws
-
-
-def _correction(draws: dict[tuple[str, float], list[RunRecord]]) -> float:
-    """Horvitz-Thompson: an audit's error stands for (1 - chance) / chance errors among stops."""
-    return sum(
-        (counts_as_pass(run) - (verdict == "success")) * (1 - chance) / chance
-        for (verdict, chance), drawn in draws.items()
-        for run in drawn
-        if not run.stopped
+        interval=(100 * found.interval[0], 100 * found.interval[1]),
+        range=(100 * found.possible[0], 100 * found.possible[1]),
+        corrected=100 * found.mean if drawn else None,
+        with_verdicts=(passed + sum(draw.verdict == "success" for draw in stops)) * point,
+        host=(passed + sum(run.partial is True for run in runs)) * point,
+        unmarked=sum(run.stopped and not run.skipped and run.partial is None for run in runs),
     )

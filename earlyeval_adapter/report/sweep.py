@@ -1,20 +1,22 @@
-"""The report on one sweep."""
+"""The report on one job."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from attrs import evolve, frozen
 
-from earlyeval_adapter.ledger.home import Fault, Home
-from earlyeval_adapter.records import RunRecord, SweepRecord
-from earlyeval_adapter.ledger.store import Ledger
+from earlyeval_adapter.records import Hold, RunRecord, SweepRecord, Verdict
 from earlyeval_adapter.report import savings
-from earlyeval_adapter.report.gate import Gate, gate, proven_wrong
 from earlyeval_adapter.report.savings import Savings
 from earlyeval_adapter.report.score import Score, score
 from earlyeval_adapter.usage import Usage
+
+if TYPE_CHECKING:
+    from earlyeval_adapter.ledger.changes import Ledger
+    from earlyeval_adapter.ledger.home import Fault
 
 
 @frozen(kw_only=True)
@@ -27,27 +29,20 @@ class Counts:
     running: int
     #: Reopened, and yet to end.
     reopened: int
+    #: The stopped runs that never started.
+    skipped: int
+    #: Lost to infrastructure. They are "graded" if the host counts them, else "ungraded".
+    errors: int
+    errors_left_out: int
     flags: int
-    #: By verdict.
-    stops: dict[str, int]
+    stops: dict[Verdict, int]
     #: Flags that the draw left to finish.
     audits: int
-    #: Flags left to finish for another reason, by that reason.
-    held: dict[str, int]
+    #: Draws overruled so that the run finished, by reason.
+    held: dict[Hold, int]
     unknown_tasks: int
     changed_tasks: int
     empty_steps: int
-
-
-@frozen(kw_only=True)
-class Job:
-    """One of the output folders that a sweep's name joins."""
-
-    folder: str
-    #: The `earlyeval run` that it last ran under.
-    launch: str
-    counts: Counts
-    score: Score | None
 
 
 @frozen(kw_only=True)
@@ -56,13 +51,10 @@ class Report:
     records: Sequence[RunRecord]
     counts: Counts
     score: Score | None
-    #: Empty unless there are several. The one that last started a run comes last.
-    jobs: list[Job]
-    #: Of the stops. None if there were none, or if nothing tells how long they would have run.
+    #: None if nothing was stopped, or if nothing tells what those runs would have used.
     savings: Savings | None
-    #: Of the flags, in a sweep that has some and stopped none.
+    #: Of the flags, in a job that has some and stopped none.
     would_save: Savings | None
-    gate: Gate
     #: By place and kind.
     faults: dict[str, int]
 
@@ -75,24 +67,30 @@ class Report:
         return [run for run in self.records if proven_wrong(run)]
 
 
+def proven_wrong(run: RunRecord) -> bool:
+    """Stopped as a failure, and yet its half-done work passed. The reverse proves nothing."""
+    return run.flag is not None and run.flag.verdict == "failure" and run.partial is True
+
+
 def count(records: Sequence[RunRecord]) -> Counts:
     flags = [run.flag for run in records if run.flag]
-    held = Counter(flag.action for flag in flags)
-    stopped, audits = held.pop("stop", 0), held.pop("audit", 0)
-    graded = sum(run.outcome is not None for run in records)
-    unended = sum(not run.ended for run in records)
-    reopened = sum(run.awaited for run in records)
+    unknown = [run for run in records if run.outcome is None and not run.stopped]
+    running = sum(not (run.ended or run.error or run.awaited) for run in unknown)
+    reopened = sum(run.awaited for run in unknown)
     return Counts(
         runs=len(records),
-        graded=graded,
-        stopped=stopped,
-        ungraded=len(records) - graded - stopped - unended,
-        running=unended - reopened,
+        graded=sum(run.outcome is not None for run in records),
+        stopped=sum(run.stopped for run in records),
+        ungraded=len(unknown) - running - reopened,
+        running=running,
         reopened=reopened,
+        skipped=sum(run.skipped for run in records),
+        errors=sum(run.error and not run.stopped for run in records),
+        errors_left_out=sum(run.error for run in unknown),
         flags=len(flags),
-        stops=dict(Counter(flag.verdict for flag in flags if flag.action == "stop")),
-        audits=audits,
-        held=dict(held),
+        stops=dict(Counter(flag.verdict for flag in flags if not flag.finished)),
+        audits=sum(flag.action == "audit" for flag in flags),
+        held=dict(Counter(run.draw.hold for run in records if run.draw and run.draw.hold)),
         unknown_tasks=len({run.task for run in records if run.task_status == "unseen"}),
         changed_tasks=len({run.task for run in records if run.task_status == "changed"}),
         empty_steps=sum(run.empty_steps for run in records),
@@ -100,12 +98,8 @@ def count(records: Sequence[RunRecord]) -> Counts:
 
 
 def summarise(
-    sweep: SweepRecord,
-    records: Sequence[RunRecord],
-    faults: Iterable[Fault] = (),
-    heads: Sequence[str] = (),
+    sweep: SweepRecord, records: Sequence[RunRecord], faults: Iterable[Fault] = ()
 ) -> Report:
-    """`heads` narrows the gate to some directions."""
     counts = count(records)
     shadowed = counts.audits and not any(run.stopped or run.hold == "reopened" for run in records)
     launches = {run.launch for run in records} - {""}
@@ -114,40 +108,16 @@ def summarise(
         sweep=sweep,
         records=records,
         counts=counts,
-        score=score(records, tripped=bool(sweep.tripped)),
-        jobs=_jobs(records, tripped=bool(sweep.tripped)),
+        score=score(records),
         savings=savings.estimated(records) if counts.stopped else None,
         would_save=savings.if_enforced(records) if shadowed else None,
-        gate=gate(sweep, records, heads),
         faults=dict(Counter(fault.kind for fault in own)),
     )
 
 
-def read_report(home: Home, sweep: SweepRecord, heads: Sequence[str] = ()) -> Report:
-    ledger = Ledger(home.ledger)
-    try:
-        records = [*map(_to_come, ledger.reopened(sweep.id)), *ledger.runs(sweep.id)]
-    finally:
-        ledger.close()
-    return summarise(sweep, records, home.faults(), heads)
-
-
-def _to_come(reopened: RunRecord) -> RunRecord:
-    """The run that will take its place."""
-    return evolve(reopened, hold="reopened", ended=False, flag=None, partial=None, usage=Usage())
-
-
-def _jobs(records: Sequence[RunRecord], *, tripped: bool) -> list[Job]:
-    by_job = defaultdict(list)
-    for run in sorted(records, key=lambda run: run.id):
-        by_job[run.job].append(run)
-    jobs = [
-        Job(
-            folder=runs[-1].folder,
-            launch=runs[-1].launch,
-            counts=count(runs),
-            score=score(runs, tripped=tripped),
-        )
-        for runs in sorted(by_job.values(), key=lambda runs: runs[-1].id)
-    ]
-    return jobs if len(jobs) > 1 else []
+def read_report(ledger: Ledger, sweep: SweepRecord) -> Report:
+    awaited = (
+        evolve(run, hold="reopened", ended=False, draw=None, partial=None, usage=Usage())
+        for run in ledger.reopened(sweep.id)
+    )
+    return summarise(sweep, [*awaited, *ledger.runs(sweep.id)], ledger.home.faults())
