@@ -9,9 +9,9 @@ from attrs import frozen
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.models.base import Floats
 from earlyeval_adapter.models.file import Model
-from earlyeval_adapter.models.train import Trace, Trainer
+from earlyeval_adapter.models.train import EncodedRun, Trainer
 from earlyeval_adapter.parallel import parallel_map
-from earlyeval_adapter.replay.simulate import Entry
+from earlyeval_adapter.replay.simulate import ScoredRun
 from earlyeval_adapter.runs.read import SavedSweep
 
 
@@ -19,17 +19,15 @@ from earlyeval_adapter.runs.read import SavedSweep
 class Fold:
     name: str
     model: Model
-    entries: list[Entry]
-    #: One for each entry.
-    traces: list[Trace]
+    runs: list[ScoredRun]
 
 
-def with_model(sweeps: Sequence[SavedSweep[Trace]], model: Model) -> list[Fold]:
+def with_model(sweeps: Sequence[SavedSweep[EncodedRun]], model: Model) -> list[Fold]:
     return [_fold(sweep, model, _readings(sweep, model)) for sweep in _whole(sweeps)]
 
 
 def leave_out(
-    sweeps: Sequence[SavedSweep[Trace]],
+    sweeps: Sequence[SavedSweep[EncodedRun]],
     trainer: Trainer,
     *,
     groups: Sequence[Sequence[str]] | None = None,
@@ -58,7 +56,7 @@ def leave_out(
     ]
 
 
-def _whole(sweeps: Sequence[SavedSweep[Trace]]) -> list[SavedSweep[Trace]]:
+def _whole(sweeps: Sequence[SavedSweep[EncodedRun]]) -> list[SavedSweep[EncodedRun]]:
     """Runs that were really stopped have no rest to save."""
     kept = [SavedSweep(s.name, [r for r in s.runs if not r[0].stopped], s.skipped) for s in sweeps]
     if not any(sweep.runs for sweep in kept):
@@ -67,8 +65,8 @@ def _whole(sweeps: Sequence[SavedSweep[Trace]]) -> list[SavedSweep[Trace]]:
 
 
 def _hold_out(
-    names: Sequence[str], sweeps: Sequence[SavedSweep[Trace]], trainer: Trainer
-) -> tuple[Model, dict[str, list[Floats]]]:
+    names: Sequence[str], sweeps: Sequence[SavedSweep[EncodedRun]], trainer: Trainer
+) -> tuple[Model, dict[str, list[Floats | None]]]:
     trainer = trainer.without(names)
     try:
         model = trainer.fit([sweep for sweep in sweeps if sweep.name not in names])
@@ -77,13 +75,15 @@ def _hold_out(
     return model, {s.name: _readings(s, model) for s in sweeps if s.name in names}
 
 
-def _readings(sweep: SavedSweep[Trace], model: Model) -> list[Floats]:
+def _readings(sweep: SavedSweep[EncodedRun], model: Model) -> list[Floats | None]:
+    if not any(encoded.steps for _, encoded in sweep.runs):
+        return [None] * len(sweep.runs)
     return [model.predictor.reader(run.task).read(trace.block) for run, trace in sweep.runs]
 
 
-def _fold(sweep: SavedSweep[Trace], model: Model, readings: list[Floats]) -> Fold:
-    entries = [
-        Entry(run, rows, known=model.task_status(run.task, run.checksum) == "known")
-        for (run, _), rows in zip(sweep.runs, readings, strict=True)
+def _fold(sweep: SavedSweep[EncodedRun], model: Model, readings: list[Floats | None]) -> Fold:
+    runs = [
+        ScoredRun(run, model.task_status(run.task, run.checksum), encoded, rows)
+        for (run, encoded), rows in zip(sweep.runs, readings, strict=True)
     ]
-    return Fold(sweep.name, model, entries, [trace for _, trace in sweep.runs])
+    return Fold(sweep.name, model, runs)
