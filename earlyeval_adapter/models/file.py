@@ -69,7 +69,7 @@ def blank_model() -> Model:
     """The default recipe with no history."""
     from earlyeval_adapter.models.default import Default
 
-    return Model(recipe="default", predictor=Default.blank(), tasks={})
+    return Model(recipe="default", predictor=Default.blank(), tasks={}, id="ledger")
 
 
 def bundled_models() -> dict[str, Path]:

@@ -90,7 +90,7 @@ class Trainer:
             examples=(),
             outcomes=dict(table),
             references=read_references(references) if references else {},
-            base=model and model.predictor,
+            base=model.predictor if model else None,
             options=options or {},
         )
         return cls(recipe, training, model)

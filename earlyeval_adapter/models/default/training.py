@@ -14,7 +14,7 @@ from earlyeval_adapter.models.base import Example, Floats
 from earlyeval_adapter.models.default.ability import Ability
 from earlyeval_adapter.models.default.head import Head
 from earlyeval_adapter.models.default.history import History, logit
-from earlyeval_adapter.models.default.profiles import Block, Profiler
+from earlyeval_adapter.models.default.profiles import Profiler
 from earlyeval_adapter.schema import task_key
 
 _FOLDS = 4

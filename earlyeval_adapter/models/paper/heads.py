@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.models.base import Example, Floats
-from earlyeval_adapter.models.paper.columns import Columns, Prefix, Rows
+from earlyeval_adapter.models.paper.columns import Block, Columns, Prefix, Rows
 from earlyeval_adapter.models.trees import Trees
 from earlyeval_adapter.records import VERDICTS
 from earlyeval_adapter.schema import task_key
