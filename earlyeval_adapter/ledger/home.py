@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from pathlib import Path
 
 from attrs import asdict, frozen
@@ -11,6 +10,11 @@ from platformdirs import user_state_path
 
 from earlyeval_adapter.errors import SetupError
 from earlyeval_adapter.runs.files import read_lines
+from earlyeval_adapter.settings import variable
+
+#: File systems on which processes share memory through a file, as a write-ahead log needs.
+_LOCAL = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "tmpfs", "overlay"}
+_MOUNTS = Path("/proc/mounts")
 
 
 @frozen(kw_only=True)
@@ -30,12 +34,22 @@ class Fault:
 
 class Home:
     def __init__(self, path: str | Path | None = None) -> None:
-        path = path or os.environ.get("EARLYEVAL_HOME") or user_state_path("earlyeval")
+        path = path or variable("home") or user_state_path("earlyeval")
         # Absolute, because hosts change directory.
         self.path = Path(path).expanduser().absolute()
         self.ledger = self.path / "ledger.sqlite"
+        #: Changes that wait for the ledger, a file each.
+        self.pending = self.path / "pending"
         self._switch = self.path / "disabled"
         self._faults = self.path / "faults.jsonl"
+
+    @property
+    def on_local_disk(self) -> bool:
+        """False if in doubt: on a cluster, the home folder is often on NFS."""
+        path = self.path.resolve()
+        rows = _MOUNTS.read_text(errors="replace").splitlines() if _MOUNTS.exists() else []
+        kinds = {Path(row[1].replace(r"\040", " ")): row[2] for row in map(str.split, rows)}
+        return next((kinds[p] in _LOCAL for p in (path, *path.parents) if p in kinds), False)
 
     @property
     def disabled(self) -> bool:

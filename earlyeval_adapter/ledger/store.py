@@ -7,9 +7,8 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
 from attrs import evolve
@@ -17,37 +16,39 @@ from cattrs import BaseValidationError
 from cattrs.preconf.json import make_converter
 
 from earlyeval_adapter.errors import InputError, SetupError
+from earlyeval_adapter.ledger.formats import FORMAT, bound, upgrade, version
+from earlyeval_adapter.ledger.home import Home
+from earlyeval_adapter.ledger.marker import markers_near, token_of
 from earlyeval_adapter.records import RunRecord, SweepRecord
+from earlyeval_adapter.schema import task_key
 
 T = TypeVar("T")
 
-FORMAT = 1
-#: How long to wait for another process's write before giving up on ours.
+#: How long a command, or a host that is starting up, waits for another process's write.
 BUSY_SECONDS = 10.0
 
-_SCHEMA = (
-    "CREATE TABLE sweeps (id TEXT PRIMARY KEY, record TEXT NOT NULL)",
-    # Each write takes the next revision, so a process reads only what changed since it last looked.
-    """CREATE TABLE runs (
-        id INTEGER PRIMARY KEY, revision INTEGER NOT NULL UNIQUE, sweep TEXT NOT NULL,
-        job TEXT NOT NULL, run TEXT NOT NULL, task TEXT NOT NULL, set_aside TEXT NOT NULL,
-        record TEXT NOT NULL)""",
-    "CREATE INDEX changes ON runs (sweep, revision)",
-    "CREATE INDEX attempts ON runs (sweep, task)",
-    "CREATE UNIQUE INDEX names ON runs (sweep, job, run) WHERE set_aside = ''",
-    f"PRAGMA user_version = {FORMAT}",
-)
-
-_json = make_converter(omit_if_default=True)
+converter = make_converter(omit_if_default=True)
 _lock = threading.RLock()
 _ledgers: WeakSet[Ledger] = WeakSet()
 
 
+class Busy(SetupError):
+    """Another process held the ledger for longer than we could wait."""
+
+
 class Ledger:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.path = home.ledger
         self._connection: sqlite3.Connection | None = None
+        self._wait = BUSY_SECONDS
         _ledgers.add(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def close(self) -> None:
         with _lock:
@@ -56,19 +57,23 @@ class Ledger:
                 self._connection = None
 
     @contextmanager
-    def connected(self) -> Iterator[sqlite3.Connection]:
-        """Keeps this process's other threads out."""
+    def connected(self, wait: float | None = None) -> Iterator[sqlite3.Connection]:
+        """Keeps this process's other threads out. `wait` replaces `BUSY_SECONDS` from now on."""
         with _lock:
             try:
-                self._connection = self._connection or _connect(self.path)
+                if wait not in (None, self._wait) and self._connection:
+                    self._connection.execute(f"PRAGMA busy_timeout = {1000 * (wait or 0):.0f}")
+                self._wait = self._wait if wait is None else wait
+                self._connection = self._connection or self._connect()
                 yield self._connection
             except (sqlite3.Error, OSError) as error:
-                raise SetupError(f"{self.path}: {error}") from error
+                busy = getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+                raise (Busy if busy else SetupError)(f"{self.path}: {error}") from error
 
     @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
+    def transaction(self, wait: float | None = None) -> Iterator[sqlite3.Connection]:
         """Keeps every other writer out. What is written inside lands together or not at all."""
-        with self.connected() as db:
+        with self.connected(wait) as db:
             if db.in_transaction:
                 yield db
                 return
@@ -77,142 +82,115 @@ class Ledger:
                 yield db
 
     def check_writable(self) -> None:
-        with self.transaction() as db:
-            db.execute(f"PRAGMA user_version = {FORMAT}")
+        self.query(f"PRAGMA user_version = {FORMAT}")
 
-    def sweeps(self) -> list[SweepRecord]:
-        """The most recently started comes last."""
-        found = (self._load(row[0], SweepRecord) for row in self._all("SELECT record FROM sweeps"))
-        return sorted(found, key=lambda sweep: sweep.opened)
+    def query(self, statement: str, *values: object) -> list[Any]:
+        with self.connected() as db:
+            return db.execute(statement, bound(*values)).fetchall()
+
+    def sweeps(self, where: str = "true", *values: object) -> list[SweepRecord]:
+        """Jobs in the order that they began."""
+        rows = self.query(f"SELECT record FROM sweeps WHERE {where} ORDER BY rowid", *values)
+        return [self._load(row[0], SweepRecord) for row in rows]
 
     def sweep(self, id: str) -> SweepRecord | None:
-        rows = self._all("SELECT record FROM sweeps WHERE id = ?", id)
-        return self._load(rows[0][0], SweepRecord) if rows else None
+        return next(iter(self.sweeps("id = ?", id)), None)
+
+    def series(self, name: str) -> list[SweepRecord]:
+        return self.sweeps("name = ?", name)
+
+    def sweeps_in(self, folder: Path) -> list[SweepRecord]:
+        """The jobs that ran in this output folder, or in one just above or below it."""
+        tokens = [token_of(marker.parent) for marker in markers_near(folder)]
+        listed = ", ".join("?" * len(tokens))
+        return self.sweeps(f"id IN (SELECT sweep FROM members WHERE member IN ({listed}))", *tokens)
 
     def find_sweep(self, name: str) -> SweepRecord:
-        """By id, or the latest with that name."""
-        sweeps = self.sweeps()
-        for sweep in reversed(sweeps):
-            if name in (sweep.id, sweep.name):
-                return sweep
-        latest = ", ".join(dict.fromkeys(sweep.name for sweep in reversed(sweeps[-10:])))
+        """By id, or else the latest job of that name or in that folder."""
+        found = self.sweeps("id = ?", name) or self.series(name)
+        if found := found or (self.sweeps_in(Path(name)) if os.path.isdir(name) else []):  # noqa: PTH112 (never raises)
+            return found[-1]
+        latest = ", ".join(dict.fromkeys(sweep.name for sweep in self.sweeps()[:-11:-1]))
         raise InputError(f"{self.path}: no sweep is named {name!r}. The latest: {latest or 'none'}")
 
-    def save_sweep(self, sweep: SweepRecord) -> None:
-        with self.transaction() as db:
-            db.execute("REPLACE INTO sweeps VALUES (?, ?)", (sweep.id, _json.dumps(sweep)))
+    def save_sweep(self, sweep: SweepRecord) -> SweepRecord:
+        statement = "INSERT INTO sweeps VALUES (?, ?, ?, ?4) ON CONFLICT (id) DO UPDATE SET record = ?4"
+        self.query(statement, sweep.id, sweep.key, sweep.name, converter.dumps(sweep))
+        return sweep
+
+    def records(self, where: str, *values: object) -> list[RunRecord]:
+        """In start order, with those that were set aside."""
+        rows = self.query(f"SELECT record FROM runs WHERE {where}", *values)
+        return sorted((self._load(row[0], RunRecord) for row in rows), key=lambda run: run.id)
 
     def runs(self, sweep: str) -> list[RunRecord]:
         """The runs that count, in start order."""
-        return self._runs("sweep = ? AND set_aside = '' ORDER BY id", sweep)
+        return [run for run in self.records("sweep = ?", sweep) if not run.set_aside]
 
     def reopened(self, sweep: str) -> list[RunRecord]:
         """The stopped runs that were set aside, and that the host has not started again."""
-        return _unreplaced(self._runs("sweep = ? ORDER BY id", sweep))
-
-    def run(self, sweep: str, job: str, run: str) -> RunRecord | None:
-        found = self._runs("sweep = ? AND job = ? AND run = ? AND set_aside = ''", sweep, job, run)
-        return found[0] if found else None
+        runs = vacated(self.records("sweep = ?", sweep))
+        return [run for run in runs if run.set_aside == "reopened"]
 
     def get(self, id: int) -> RunRecord:
-        return self._runs("id = ?", id)[0]
+        return self.records("id = ?", id)[0]
 
     def changes(self, sweep: str, after: int = 0) -> list[tuple[int, RunRecord]]:
         """Each record written since revision `after`, with its revision, oldest first."""
         query = "SELECT revision, record FROM runs WHERE sweep = ? AND revision > ? ORDER BY 1"
-        return [(row[0], self._load(row[1], RunRecord)) for row in self._all(query, sweep, after)]
-
-    def add(self, run: RunRecord) -> RunRecord:
-        """Give a new run its id, and its job's reopened attempt at the task or else a free one."""
-        with self.transaction():
-            earlier = self._runs("sweep = ? AND task = ?", run.sweep, run.task)
-            if reopened := [r.attempt for r in _unreplaced(earlier) if r.job == run.job]:
-                run = evolve(run, attempt=min(reopened), hold="reopened")
-            else:
-                taken = {other.attempt for other in earlier if other.set_aside != "discarded"}
-                run = evolve(run, attempt=next(n for n in count(1) if n not in taken))
-            [(last,)] = self._all("SELECT coalesce(max(id), 0) FROM runs")
-            return self.save(evolve(run, id=last + 1))
+        return [(row[0], self._load(row[1], RunRecord)) for row in self.query(query, sweep, after)]
 
     def save(self, run: RunRecord) -> RunRecord:
-        with self.transaction() as db:
-            row = (run.id, run.sweep, run.job, run.run, run.task, run.set_aside, _json.dumps(run))
-            db.execute(
-                "REPLACE INTO runs"
-                " VALUES (?, (SELECT coalesce(max(revision), 0) + 1 FROM runs), ?, ?, ?, ?, ?, ?)",
-                _bound(row),
-            )
+        """Call it in a transaction. A run whose id is 0 is new, and is given one."""
+        if not run.id:
+            run = evolve(run, id=self.query("SELECT coalesce(max(id), 0) + 1 FROM runs")[0][0])
+        self.query(
+            "INSERT INTO runs"
+            " VALUES (?, (SELECT coalesce(max(revision), 0) + 1 FROM runs), ?, ?, ?, ?)"
+            " ON CONFLICT (id) DO UPDATE SET revision = excluded.revision, record = excluded.record",
+            *(run.id, run.sweep, run.run, task_key(run.task), converter.dumps(run)),
+        )
         return run
-
-    def change(self, id: int, **values: Any) -> RunRecord:
-        """Change some values of a run, and keep what others wrote to the rest."""
-        with self.transaction():
-            return self.save(evolve(self.get(id), **values))
-
-    def grade(self, id: int, resolved: bool) -> RunRecord:
-        """The one way in for a verifier's result, so that a stopped run never gets an outcome."""
-        with self.transaction():
-            name = "partial" if self.get(id).stopped else "outcome"
-            return self.change(id, ended=True, **{name: resolved})
-
-    def _runs(self, where: str, *values: object) -> list[RunRecord]:
-        rows = self._all(f"SELECT record FROM runs WHERE {where}", *values)
-        return [self._load(row[0], RunRecord) for row in rows]
-
-    def _all(self, query: str, *values: object) -> list[Any]:
-        with self.connected() as db:
-            return db.execute(query, _bound(values)).fetchall()
 
     def _load(self, text: str, kind: type[T]) -> T:
         try:
-            return _json.loads(text, kind)
+            return converter.loads(text, kind)
         except (ValueError, BaseValidationError) as error:
             raise SetupError(f"{self.path}: a record is damaged") from error
 
+    def _connect(self) -> sqlite3.Connection:
+        self.home.path.mkdir(parents=True, exist_ok=True)
+        db = sqlite3.connect(self.path, self._wait, isolation_level=None, check_same_thread=False)
+        try:
+            if version(db) < FORMAT:
+                try:
+                    upgrade(db)
+                except (ValueError, KeyError, TypeError) as error:
+                    raise SetupError(f"{self.path}: a record is damaged") from error
+            if (found := version(db)) != FORMAT:
+                raise SetupError(f"{self.path}: format {found}, but this release reads 1 and 2")
+            _choose_journal(db, "wal" if self.home.on_local_disk else "delete")
+        except BaseException:
+            db.close()
+            raise
+        return db
 
-def _unreplaced(runs: list[RunRecord]) -> list[RunRecord]:
-    taken = {(run.task, run.attempt) for run in runs if not run.set_aside}
-    return [r for r in runs if r.set_aside == "reopened" and (r.task, r.attempt) not in taken]
+
+def vacated(runs: list[RunRecord]) -> list[RunRecord]:
+    """Those that were set aside, and whose attempt no later run has taken."""
+    latest = {(task_key(run.task), run.attempt): run for run in runs}
+    return [run for run in latest.values() if run.set_aside]
 
 
-def _bound(values: tuple[object, ...]) -> list[object]:
-    """SQLite refuses the lone surrogates that a file's name may hold. The JSON keeps them."""
-    return [
-        v.encode(errors="backslashreplace").decode() if isinstance(v, str) else v for v in values
-    ]
-
-
-def _connect(path: Path) -> sqlite3.Connection:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+def _choose_journal(db: sqlite3.Connection, mode: str) -> None:
     try:
-        if _format(db) == 0:
-            with db:
-                db.execute("BEGIN IMMEDIATE")
-                for statement in _SCHEMA if _format(db) == 0 else ():
-                    db.execute(statement)
-        if (found := _format(db)) != FORMAT:
-            raise SetupError(f"{path}: format {found}, but this release reads format {FORMAT}")
-        _use_write_ahead_log(db)
-    except BaseException:
-        db.close()
-        raise
-    return db
-
-
-def _format(db: sqlite3.Connection) -> int:
-    return int(db.execute("PRAGMA user_version").fetchone()[0])
-
-
-def _use_write_ahead_log(db: sqlite3.Connection) -> None:
-    try:
-        db.execute("PRAGMA journal_mode = WAL")
+        [(chosen,)] = db.execute(f"PRAGMA journal_mode = {mode}")
     except sqlite3.OperationalError as error:
-        # SQLite does not wait for this switch. The old mode is safe too, until the next try.
+        # SQLite does not wait for this switch. The next connection tries again.
         if error.sqlite_errorname != "SQLITE_BUSY":
             raise
     else:
-        db.execute("PRAGMA synchronous = NORMAL")
+        db.execute(f"PRAGMA synchronous = {'NORMAL' if chosen == 'wal' else 'FULL'}")
 
 
 def _before_fork() -> None:

@@ -1,1 +1,1 @@
-"""Watching runs as they happen: a Monitor opens Sweeps, and a Sweep starts Watches."""
+"""Runs as they happen: a Monitor opens Sweeps, and a Sweep starts Watches, here or on a server."""

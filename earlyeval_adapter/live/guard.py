@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import structlog
+from attrs import frozen
 
 from earlyeval_adapter.errors import SetupError
 from earlyeval_adapter.ledger.home import Fault, Home
+from earlyeval_adapter.settings import variable
 
 
 def _render(_logger: Any, _level: str, entry: Any) -> str:
@@ -29,20 +30,27 @@ _logger.setLevel(logging.INFO)
 log = structlog.wrap_logger(_logger, [_render], wrapper_class=structlog.stdlib.BoundLogger)
 
 
-@contextmanager
-def guard(
-    home: Home, where: str, *, then: Callable[[], None] = lambda: None, **scope: str
-) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        then()
-        if os.environ.get("EARLYEVAL_STRICT") == "1":
-            raise
-        # Only the ledger's messages are sure not to quote the run, which may hold secrets.
-        cause = str(error) if isinstance(error, SetupError) else type(error).__name__
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        at = f"{Path(frame.filename).name}:{frame.lineno}"
-        log.error("fault; the run goes on", where=where, cause=cause, at=at, run=scope.get("run"))
-        with suppress(OSError):
-            home.count(Fault(where=where, error=type(error).__name__, **scope))
+@frozen
+class Guard:
+    """`with guard("what"):` counts a fault under these names, after calling `then`."""
+
+    home: Home
+    launch: str
+    run: str = ""
+
+    @contextmanager
+    def __call__(self, where: str, then: Callable[[], None] = lambda: None) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            then()
+            if variable("strict") == "1":
+                raise
+            # Only our own messages are sure not to quote the run, which may hold secrets.
+            kind = type(error).__name__
+            cause = str(error) if isinstance(error, SetupError) else kind
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            at = f"{Path(frame.filename).name}:{frame.lineno}"
+            log.error("fault; the run goes on", where=where, cause=cause, at=at, run=self.run)
+            with suppress(OSError):
+                self.home.count(Fault(where=where, error=kind, launch=self.launch, run=self.run))

@@ -1,29 +1,45 @@
-"""The entry to live use: loads model and policy once, loudly, before any run starts."""
+"""The entry to live use. It checks policy, model and ledger once, loudly, before any run starts."""
 
 from __future__ import annotations
 
-import os
+import shlex
+import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 
-from earlyeval_adapter.errors import InputError
+from attrs import evolve
+
+from earlyeval_adapter.adapter import adapters
+from earlyeval_adapter.errors import InputError, SetupError
 from earlyeval_adapter.ledger.home import Home
-from earlyeval_adapter.ledger.job import start_job
-from earlyeval_adapter.records import SweepRecord
+from earlyeval_adapter.ledger.jobs import Opening
+from earlyeval_adapter.ledger.marker import mark
 from earlyeval_adapter.ledger.store import Ledger
-from earlyeval_adapter.live.guard import guard
+from earlyeval_adapter.live.guard import Guard
+from earlyeval_adapter.live.local import LocalSweep
+from earlyeval_adapter.live.remote import Connection, ServedSweep
 from earlyeval_adapter.live.sweep import Sweep
 from earlyeval_adapter.models.file import Model, load_model
 from earlyeval_adapter.policy.load import load_policy
 from earlyeval_adapter.policy.policy import Policy
+from earlyeval_adapter.protocols import SweepSession
+from earlyeval_adapter.records import SweepRecord
+from earlyeval_adapter.settings import setting, variable
 from earlyeval_adapter.text import digest
 
 
 class Monitor:
-    """A model, a policy and the ledger. Arguments left out come from `EARLYEVAL_*` variables."""
+    """A policy, a model and the ledger, or else a server that has them.
+
+    Arguments left out come from `EARLYEVAL_*` variables, or from the project's settings. Under
+    `earlyeval run`, the options that it was given outrank the arguments.
+    """
+
+    #: Whether any monitor of this process has opened a sweep.
+    in_use = False
 
     def __init__(
         self,
@@ -34,33 +50,63 @@ class Monitor:
         sweep: str | None = None,
         task: str | None = None,
         home: str | Path | None = None,
+        baseline: str | None = None,
+        job: str | None = None,
+        server: str | None = None,
+        token: str | None = None,
     ) -> None:
-        env = os.environ.get
-        if settings is None:
-            settings = env("EARLYEVAL_SET", "").split()
-        self.policy = load_policy(policy or env("EARLYEVAL_POLICY") or "shadow", settings)
-        self.name = sweep or env("EARLYEVAL_SWEEP")
+        given = variable("given").split()
+        if "policy" in given:
+            policy = settings = None
+        if "model" in given:
+            model = None
+        if server is None and ("server" in given or not (model or policy)):
+            server = variable("server")
+        self.name = setting("sweep") if "sweep" in given else sweep or setting("sweep")
         #: The task of runs whose host does not say.
-        self.task = task or env("EARLYEVAL_TASK")
-        self.launch = env("EARLYEVAL_LAUNCH") or uuid.uuid4().hex
-        #: The launcher has a grader, so outcomes will come whatever the host.
-        self.graded = bool(env("EARLYEVAL_GRADE"))
+        self.task = task or variable("task")
+        #: Shards that give the same one share a job.
+        self.job = job or variable("job")
+        self.launch = variable("launch") or uuid.uuid4().hex
         self.home = Home(home)
-        self.ledger = Ledger(self.home.ledger)
-        #: None under a policy with no heads, when nothing is watched.
+        self.ledger = Ledger(self.home)
+        #: The pinned model, and its file or bundled name. None lets each job find its history.
         self.model: Model | None = None
+        self.model_source = self.baseline = ""
         self.opened: dict[tuple[str, str], Sweep] = {}
-        if not self.policy.heads:
+        self.connection = Connection(server, token or variable("token").strip()) if server else None
+        self._renames = "sweep" in given
+        if self.connection:
+            self.policy = Policy(name="server")
+            if not self.name:
+                raise InputError(f"{server}: shards are joined by name, so give each the same --sweep")
             return
-        if not (model := model or env("EARLYEVAL_MODEL")):
-            raise InputError("no model was given. `earlyeval models` lists the bundled ones")
-        self.model = model if isinstance(model, Model) else load_model(model)
+        settings = shlex.split(variable("set")) if settings is None else settings
+        self.policy = load_policy(policy or setting("policy") or "shadow", settings)
+        if not self.watching:
+            return
+        if isinstance(model := model or setting("model"), Model):
+            self.model = model
+        elif model:
+            self.model = load_model(model)
+            self.model_source = str(Path(model).absolute() if Path(model).is_file() else model)
         self.ledger.check_writable()
+        if baseline := baseline or variable("baseline"):
+            self.baseline = self.ledger.find_sweep(baseline).id
 
     @property
     def watching(self) -> bool:
         """False under `off`, when an adapter must leave its host as it is."""
-        return self.model is not None
+        return bool(self.policy.heads)
+
+    @property
+    def model_id(self) -> str:
+        return self.model.id if self.model else ""
+
+    def check(self) -> dict[str, str]:
+        """The ids of the policy and of any pinned model. Raises if a server cannot be used."""
+        own = {"policy": self.policy.id, "model": self.model_id}
+        return self.connection.ask("about", {}) if self.connection else own
 
     def sweep(
         self,
@@ -71,43 +117,90 @@ class Monitor:
         host: str = "",
         agent: str = "",
         graded: bool = True,
+        benchmark: str = "",
+        tasks: Sequence[str] = (),
+        part: bool = False,
     ) -> Sweep:
-        """Open a sweep, or continue it.
+        """Open a job, or continue it. Jobs of one `name` are a series.
 
-        A sweep is its name, or else its `folder`, or else this launch, together with `config`:
-        JSON values that define the agent, of which only a digest is kept. `agent` is its label in
-        reports. `graded` says that outcomes will be given as runs end.
+        `config` is JSON that defines the agent, of which only a digest is kept, and `agent` is its
+        label in reports. `folder` holds the job's output, or with `part` perhaps only some of it.
+        `graded` says that outcomes will be given as runs end. `benchmark` keeps apart the histories
+        of benchmarks that share task ids, and `tasks` has the task of each planned run.
         """
-        name = name or self.name
+        name = self.name if self._renames else name or self.name
         path = Path(folder).absolute() if folder and self.watching else None
-        job = start_job(path) if path else ""
-        identity = ["name", name] if name else ["job", job or self.launch]
-        try:
-            id = digest([identity, host, config or {}])[:12]
-        except (TypeError, ValueError) as error:
-            raise InputError(f"a sweep's config must hold only JSON values: {error}") from error
-        if sweep := self.opened.get((id, job)):
-            return sweep
-        name = name or (path.name if path else f"sweep-{id[:6]}")
-        new = self._new_sweep(SweepRecord(id=id, name=name, host=host, agent=agent), job, path)
+        shard = mark(path) if path else ""
+        identity = ["job", "parts" if shard and part else shard or self.launch]
+        if name or self.job:
+            identity = ["name", name, *filter(None, [self.job])]
+        job = SweepRecord(
+            id="",
+            name=name,
+            key=job_key(identity, host, config),
+            host=host,
+            agent=agent,
+            benchmark=benchmark,
+        )
+        opening = Opening(
+            job=job,
+            launch=self.launch,
+            folder=str(path or ""),
+            shard=shard,
+            whole=bool(shard) and not part,
+            named=bool(self.job),
+        )
         # No lock, which a fork could inherit while another thread holds it.
-        if (sweep := self.opened.setdefault((id, job), new)) is new:
-            sweep.open(graded=graded)
-        return sweep
+        return self.opened.get((job.key, shard)) or self.opened.setdefault(
+            (job.key, shard), self.open(opening, tasks=tasks, graded=graded)
+        )
 
-    def _new_sweep(self, about: SweepRecord, job: str, folder: Path | None) -> Sweep:
-        return Sweep(self, about, job, folder)
+    def open(self, opening: Opening, *, tasks: Sequence[str], graded: bool) -> Sweep:
+        """For the server, whose clients say where their jobs run."""
+        Monitor.in_use = True
+        session = self._session(opening, [*map(str, tasks)], graded) if self.watching else None
+        folder = Path(opening.folder) if opening.folder else None
+        return Sweep(session, Guard(self.home, self.launch), folder=folder, task=self.task)
 
     def guard(self, where: str) -> AbstractContextManager[None]:
         """Wrap adapter code in this, so that its faults cannot harm the host."""
-        return guard(self.home, where, launch=self.launch)
+        return Guard(self.home, self.launch)(where)
+
+    def _session(self, opening: Opening, tasks: list[str], graded: bool) -> SweepSession:
+        job = opening.job
+        if self.connection:
+            # The key stands for the configuration, which can hold secrets and so stays here.
+            named = {"name": job.name, "config": {"digest": job.key}, "graded": graded}
+            named |= {"host": job.host, "agent": job.agent, "benchmark": job.benchmark}
+            named |= {"shard": opening.shard, "launch": self.launch, "job": self.job}
+            return ServedSweep(self.connection, named, tasks)
+        grader, adapter = variable("grade"), adapters().get(job.host)
+        if grader and not (adapter and adapter.rows and opening.folder):
+            raise SetupError(
+                "--grade cannot be used: this host leaves no rows to grade in an output folder. "
+                "Give outcomes with `grade` or `earlyeval label`"
+            )
+        job = evolve(
+            job,
+            policy=self.policy.values(),
+            model=self.model_id,
+            model_source=self.model_source,
+            baseline=self.baseline,
+            planned=len(tasks),
+            opened=time.time(),
+        )
+        opening, graded = evolve(opening, job=job), graded or bool(grader)
+        return LocalSweep(self.ledger, self.policy, self.model, opening, tasks=tasks, graded=graded)
+
+
+def job_key(identity: list[str], host: str, config: Mapping[str, object] | None) -> str:
+    try:
+        return digest([identity, host, config or {}])[:12]
+    except (TypeError, ValueError) as error:
+        raise InputError(f"a sweep's config must hold only JSON values: {error}") from error
 
 
 @cache
 def launched() -> Monitor:
     """The monitor that `earlyeval run` asked for, shared by every hook in this process."""
-    if os.environ.get("EARLYEVAL_SERVER"):
-        from earlyeval_adapter.serve.remote import RemoteMonitor
-
-        return RemoteMonitor()
     return Monitor()

@@ -19,8 +19,11 @@ def require(owner: Any, *names: str, tested: str) -> None:
 
 
 def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    """Route calls of `owner.name` through `wrapper(original, ...)`."""
+    """Route calls of `owner.name` through `wrapper(original, ...)`. Twice is the same as once."""
     original = getattr(owner, name)
+    wrappers = getattr(original, "_earlyeval_wrappers", ())
+    if wrapper in wrappers:
+        return
 
     @wraps(original)
     def called(*args: Any, **kwargs: Any) -> Any:
@@ -30,4 +33,6 @@ def around(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         return await wrapper(original, *args, **kwargs)
 
-    setattr(owner, name, awaited if iscoroutinefunction(wrapper) else called)
+    wrapped = awaited if iscoroutinefunction(wrapper) else called
+    vars(wrapped)["_earlyeval_wrappers"] = (*wrappers, wrapper)
+    setattr(owner, name, wrapped)

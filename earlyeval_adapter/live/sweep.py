@@ -1,51 +1,38 @@
-"""One live sweep, kept in step with the ledger that its other processes also write."""
+"""`Sweep` and `Watch`, which hosts call. No method raises: after a fault, the run finishes."""
 
 from __future__ import annotations
 
 import time
 import uuid
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Self
 
-from attrs import evolve
+from attrs import asdict, evolve
 
 from earlyeval_adapter.errors import SetupError
-from earlyeval_adapter.records import RunRecord, SweepRecord
-from earlyeval_adapter.live.guard import guard, log
-from earlyeval_adapter.live.watch import Watch
-from earlyeval_adapter.policy.state import SweepState
-
-if TYPE_CHECKING:
-    from earlyeval_adapter.live.monitor import Monitor
-    from earlyeval_adapter.models.file import Model
+from earlyeval_adapter.live.guard import Guard
+from earlyeval_adapter.protocols import RunSession, SweepSession
+from earlyeval_adapter.records import Decision, End, RunRecord, Stamp, Start, stamp_of
+from earlyeval_adapter.schema import Run, Step
 
 
 class Sweep:
-    """Made by `Monitor.sweep`. Safe to share between threads; no method raises inside a run."""
+    """One job. Made by `Monitor.sweep`, and safe to share between threads."""
 
-    def __init__(self, monitor: Monitor, about: SweepRecord, job: str, folder: Path | None) -> None:
-        self.monitor = monitor
-        self.id = about.id
-        self.name = about.name
-        self.job = job
+    def __init__(
+        self, session: SweepSession | None, guard: Guard, *, folder: Path | None, task: str
+    ) -> None:
+        """`session` is None when nothing is watched. `task` is that of runs that name none."""
         self.folder = folder
-        self._state = monitor.model and SweepState(monitor.policy, monitor.model.predictor)
-        self._about = about
-        self._saved = False
-        self._revision = 0
-        self._said: set[str] = set()
+        self._session = session
+        self._guard = guard
+        self._task = task
 
-    def open(self, *, graded: bool) -> None:
-        if self.monitor.model is None:
-            return
-        with self.guard("ledger"):
-            self._save(self.monitor.model)
-            state = self.state()
-            if not graded and state.hold(known=True):
-                self._say_ungraded(state)
-            if self.monitor.home.disabled:
-                self._say("stopping is disabled. `earlyeval enable` turns it on")
+    @property
+    def id(self) -> str:
+        return self._session.id if self._session else ""
 
     def watch(
         self,
@@ -54,122 +41,172 @@ class Sweep:
         run: str | None = None,
         prompt: str = "",
         checksum: str | None = None,
+        steps: bool = True,
+        resume: bool = False,
     ) -> Watch:
-        """Start watching a run. A `run` name that the sweep already has resumes that record."""
-        watch = Watch(self, run or uuid.uuid4().hex)
-        if (model := self.monitor.model) is None:
-            return watch
-        ledger, task = self.monitor.ledger, str(task or self.monitor.task or "")
-        with watch.guard("start"), ledger.connected():
-            self._save(model)
-            state = self.state()
-            status = model.task_status(task, checksum)
-            with ledger.transaction():
-                record = ledger.run(self.id, self.job, watch.run) or ledger.add(
-                    RunRecord(
-                        id=0,
-                        attempt=0,
-                        sweep=self.id,
-                        run=watch.run,
-                        task=task,
-                        job=self.job,
-                        folder=str(self.folder or ""),
-                        policy=self.monitor.policy.id,
-                        model=model.id,
-                        started=time.time(),
-                        task_status=status,
-                        hold=state.hold(known=status == "known"),
-                    )
-                )
-                record = ledger.change(record.id, launch=self.monitor.launch)
-            watch.start(record, model, prompt, state)
-            if record.hold == "unknown-task":
-                self._say(
-                    f"the model has not seen task {task!r}, or this version of it, so such runs "
-                    "finish. Add full runs with `earlyeval train --from`, or name it with --task",
-                    topic="unknown",
-                )
-            elif (
-                record.hold == "warmup" and state.ended - state.outcomes >= 2 * state.policy.warmup
-            ):
-                self._say_ungraded(state)
-        return watch
+        """Start a run. If the watch is `stopped` at once, the run is skipped: do not begin it.
 
-    def grade(self, run: str, resolved: bool) -> None:
-        """Give a run its verifier's result. On a stopped run, that is only a partial mark."""
-        with self.guard("grade"):
-            # As a truth value, a verifier's None would be a failure and its "false" a pass.
-            if resolved not in (True, False):
-                raise SetupError(f"an outcome is true or false, not this {type(resolved).__name__}")
-            self._grade(run, bool(resolved))
-
-    def discard(self, run: str) -> None:
-        """The host threw this run away. The task's next run takes over its attempt."""
-        with self.guard("discard"):
-            if record := self.record(run):
-                self.monitor.ledger.change(record.id, set_aside="discarded")
-
-    def record(self, run: str) -> RunRecord | None:
-        return self.monitor.ledger.run(self.id, self.job, run) if self._state else None
-
-    def records(self) -> list[RunRecord]:
-        """This job's runs, in start order."""
-        runs = self.monitor.ledger.runs(self.id) if self._state else []
-        return [record for record in runs if record.job == self.job]
-
-    def guard(self, where: str) -> AbstractContextManager[None]:
-        return guard(self.monitor.home, where, launch=self.monitor.launch, sweep=self.id)
-
-    def state(self) -> SweepState:
-        """The sweep's totals, brought up to date with what any process has written."""
-        state, ledger = self._state, self.monitor.ledger
-        assert state, "nothing is watched"
-        with ledger.connected():
-            for revision, record in ledger.changes(self.id, self._revision):
-                state.update(record)
-                self._revision = revision
-            saved = ledger.sweep(self.id)
-            if saved and saved.tripped:
-                state.tripped = saved.tripped
-            elif saved and state.check_breaker():
-                ledger.save_sweep(evolve(saved, tripped=state.tripped))
-        if state.tripped:
-            self._say(
-                f"the breaker has tripped, so this sweep stops no more runs: {state.tripped}. "
-                "See `earlyeval report`, and add this agent's runs with `earlyeval train --from`"
-            )
-        return state
-
-    def _grade(self, run: str, resolved: bool) -> None:
-        if record := self.record(run):
-            self.monitor.ledger.grade(record.id, resolved)
-            self.state()
-        elif self.monitor.watching:
-            self._say(f"an outcome was dropped, since no run is named {run!r}", topic="dropped")
-
-    def _save(self, model: Model) -> None:
-        """Each run tries again if this fails: a stop in a sweep with no record is in no report."""
-        if self._saved:
-            return
-        ledger, policy = self.monitor.ledger, self.monitor.policy
-        record = evolve(self._about, policy=policy.values(), model=model.id, opened=time.time())
-        with ledger.transaction():
-            old = ledger.sweep(self.id)
-            ledger.save_sweep(evolve(record, tripped=old.tripped if old else ""))
-        self._saved = True
-
-    def _say_ungraded(self, state: SweepState) -> None:
-        if self.monitor.graded:
-            return
-        self._say(
-            f"this sweep can only be shadowed: it has {state.outcomes} of the "
-            f"{state.policy.warmup} outcomes that it needs before a stop, and nothing is grading "
-            "it. Add --grade to `earlyeval run`, use `earlyeval label`, or call `grade`",
-            topic="ungraded",
+        `steps=False` says that no steps will be fed, so the run is judged now or never. A `run`
+        name that has not ended is resumed, and with `resume` so is one that has.
+        """
+        task, run = str(task or self._task), str(run or uuid.uuid4().hex)
+        return self.start(
+            Start(task=task, run=run, prompt=prompt, checksum=checksum, steps=steps, resume=resume)
         )
 
-    def _say(self, message: str, topic: str = "") -> None:
-        """Tell the user once."""
-        if (topic or message) not in self._said:
-            self._said.add(topic or message)
-            log.warning(message, sweep=self.name)
+    def start(self, start: Start) -> Watch:
+        session, guard = None, evolve(self._guard, run=start.run)
+        with guard("start"):
+            Run(task=start.task, run=start.run, prompt=start.prompt, checksum=start.checksum).check()
+            session = self._session.start(start) if self._session else None
+        return Watch(session, guard, start)
+
+    def grade(self, run: str, resolved: bool, *, error: bool = False) -> None:
+        """Give the latest run of that name its result, as `Watch.grade` does."""
+        with self.guard("grade"):
+            if self._session:
+                self._session.grade(str(run), _outcome(resolved), error=error)
+
+    def discard(self, run: str) -> None:
+        """The host threw this run away. The task's next run takes its attempt and its draw."""
+        with self.guard("discard"):
+            if self._session:
+                self._session.discard(str(run))
+
+    def records(self, run: str | None = None) -> list[RunRecord]:
+        """This folder's runs in start order, or only the latest of that name."""
+        with self.guard("records"):
+            return self._session.records(run) if self._session else []
+        return []
+
+    def record(self, run: str) -> RunRecord | None:
+        return next(iter(self.records(run)), None)
+
+    def guard(self, where: str) -> AbstractContextManager[None]:
+        return self._guard(where)
+
+
+class Watch:
+    """One run. Made by `Sweep.watch`. Feed it from one thread at a time."""
+
+    def __init__(self, session: RunSession | None, guard: Guard, start: Start) -> None:
+        self.run = start.run
+        self.task = start.task
+        #: There was a fault inside `guard`, so a step may be missing and none is judged.
+        self.faulted = False
+        self._session = session
+        self._guard = guard
+        self._end = End()
+        self._began = time.monotonic()
+        self._seconds: float | None = None
+
+    @property
+    def decision(self) -> Decision:
+        return self._session.decision if self._session else Decision()
+
+    @property
+    def stopped(self) -> bool:
+        return self.decision.stop
+
+    def begin(self, prompt: str) -> None:
+        """The agent starts now, on a prompt that was not known when the watch was made."""
+        self._began = time.monotonic()
+        with self.guard("start"):
+            if self._session:
+                self._session.begin(prompt)
+
+    def feed(self, step: Step, *, last: bool = False) -> Decision:
+        """Judge the run after one more step. `last`: the agent has finished, so it is too late."""
+        self._advance([step], judge=not last)
+        self._seconds = None  # it is going on, even if it had ended a turn
+        return self.decision
+
+    def catch_up(self, steps: Sequence[Step]) -> None:
+        """Take in the steps that a resumed run made before, without judging them."""
+        self._advance(steps, judge=False)
+
+    def end(
+        self,
+        *,
+        completed: bool = False,
+        error: bool = False,
+        cost: float | None = None,
+        seconds: float | None = None,
+        input_tokens: int | None = None,
+        cached_tokens: int | None = None,
+        output_tokens: int | None = None,
+    ) -> None:
+        """The run is over. The amounts are the host's own totals. It may be called again.
+
+        `completed`: the agent finished by itself before a stop reached it. `error`: the run was
+        lost to infrastructure, and unless it is graded, it is left out of the score.
+        """
+        with self._guard("end"):
+            self._seconds = self._seconds or self._elapsed()
+            given = End(
+                cost=cost,
+                seconds=seconds,
+                input_tokens=input_tokens,
+                cached_tokens=cached_tokens,
+                output_tokens=output_tokens,
+            )
+            totals = asdict(given, filter=lambda _, value: not isinstance(value, bool | None))
+            end = evolve(self._end, completed=completed, error=error or self._end.error)
+            with self._guard("totals"):  # an impossible amount must not cost the run its end
+                Run(task="", run="", **totals).check()
+                end = evolve(end, **totals)
+            self._end = end
+            if self._session:
+                self._session.end(evolve(end, seconds=end.seconds or self._seconds))
+
+    def grade(self, resolved: bool, *, error: bool = False) -> None:
+        """End the run with its verifier's result. On a stopped run, that is no outcome.
+
+        `error`: the run was lost to infrastructure, and the host counts it all the same.
+        """
+        self.end()
+        with self._guard("grade"):
+            if self._session:
+                self._session.grade(_outcome(resolved), error=error)
+
+    def stamp(self) -> Stamp:
+        """Our record for the host's own log, so that no reader takes a stop for a failure."""
+        if self._session:
+            return self._session.stamp
+        unwatched = RunRecord(id=0, sweep="", run=self.run, task=self.task, attempt=0)
+        return stamp_of(unwatched, Decision())
+
+    def guard(self, where: str) -> AbstractContextManager[None]:
+        """Wrap the translation of steps in this."""
+        return self._guard(where, then=self._stop_scoring)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        # An interrupted run has not ended, so that a resume goes on with it.
+        if kind is None or issubclass(kind, Exception):
+            self.end()
+
+    def _advance(self, steps: Sequence[Step], *, judge: bool) -> None:
+        with self.guard("step"):
+            if self._session:
+                for step in steps:
+                    self._session.advance(step, judge=judge)
+
+    def _stop_scoring(self) -> None:
+        self.faulted = True
+        if self._session:
+            self._session.stop_scoring()
+
+    def _elapsed(self) -> float | None:
+        """No agent ends within a second. Such a run was recorded afterwards, or never began."""
+        seconds = time.monotonic() - self._began
+        return seconds if seconds >= 1 else None
+
+
+def _outcome(resolved: object) -> bool:
+    """As a truth value, a verifier's None would be a failure and its "false" a pass."""
+    if resolved not in (True, False):
+        raise SetupError(f"an outcome is true or false, not this {type(resolved).__name__}")
+    return bool(resolved)

@@ -2,96 +2,89 @@
 
 from __future__ import annotations
 
-import threading
+import time
+import uuid
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
-from attrs import define, field, frozen
-from attrs.validators import ge, instance_of, min_len, optional
+from attrs import asdict, define, fields_dict
 
-from earlyeval_adapter.live.monitor import Monitor
-from earlyeval_adapter.live.sweep import Sweep
-from earlyeval_adapter.live.watch import Watch
+from earlyeval_adapter.client import Json, Refused
+from earlyeval_adapter.ledger.jobs import IDLE_SECONDS, Opening
+from earlyeval_adapter.ledger.store import converter
+from earlyeval_adapter.live.monitor import Monitor, job_key
+from earlyeval_adapter.live.sweep import Sweep, Watch
+from earlyeval_adapter.records import End, Start, SweepRecord
 from earlyeval_adapter.runs.common import step_from_json
 from earlyeval_adapter.runs.files import UNREADABLE, reason
 from earlyeval_adapter.schema import Step
-from earlyeval_adapter.serve.client import Json, Refused
 
-#: Beyond this, the oldest unended run is forgotten. If its client comes back, it sends it again.
+#: Beyond this, the oldest run is forgotten. If its client comes back, it sends it again.
 MAX_OPEN_RUNS = 10_000
 
-_TEXT, _FLAG = instance_of(str), instance_of(bool)
-_NAME: list[Any] = [_TEXT, min_len(1)]
-
-
-@frozen(kw_only=True)
-class _NamedSweep:
-    name: str = field(validator=_NAME)
-    config: Json = field(factory=dict, validator=instance_of(dict))
-    host: str = field(default="", validator=_TEXT)
-    agent: str = field(default="", validator=_TEXT)
-    graded: bool = field(default=True, validator=_FLAG)
-
-
-@frozen(kw_only=True)
-class _Request:
-    sweep: Json = field(validator=instance_of(dict))
-    run: str = field(validator=_NAME)
-
-
-@frozen(kw_only=True)
-class _Start(_Request):
-    task: str = field(validator=_TEXT)
-    prompt: str = field(default="", validator=_TEXT)
-    checksum: str | None = field(default=None, validator=optional(_TEXT))
-    fresh: bool = field(default=False, validator=_FLAG)
-
-
-@frozen(kw_only=True)
-class _Step(_Request):
-    number: int = field(validator=[instance_of(int), ge(1)])
-    step: Json = field(validator=instance_of(dict))
-    judge: bool = field(default=True, validator=_FLAG)
-
-
-@frozen(kw_only=True)
-class _End(_Request):
-    completed: bool = field(default=False, validator=_FLAG)
-
-
-@frozen(kw_only=True)
-class _Grade(_Request):
-    resolved: bool = field(validator=_FLAG)
+#: The type of each key. A request lists those that it needs, and then those that it may have.
+_TYPES: Mapping[str, type | tuple[type, ...]] = {
+    **dict.fromkeys(["sweep", "config", "step"], dict),
+    **dict.fromkeys(["run", "task", "prompt", "checksum", "name", "host", "agent"], str),
+    **dict.fromkeys(["benchmark", "shard", "launch", "job"], str),
+    **dict.fromkeys(["graded", "fresh", "steps", "resume", "judge", "details"], bool),
+    **dict.fromkeys(["completed", "error", "resolved"], bool),
+    **dict.fromkeys(["number", "input_tokens", "cached_tokens", "output_tokens"], int),
+    **dict.fromkeys(["cost", "seconds"], (int, float)),
+    "tasks": list,
+}
 
 
 @define
 class _Open:
     watch: Watch
     steps: int = 0
+    ended: bool = False
 
 
 def handlers(monitor: Monitor) -> dict[str, Callable[[Json], Json]]:
-    """The whole protocol. Clients that give the same name and configuration share a sweep."""
-
-    def find(given: Json) -> Sweep:
-        with _checking():
-            named = _NamedSweep(**given)
-        return monitor.sweep(
-            named.name, config=named.config, host=named.host, agent=named.agent, graded=named.graded
-        )
-
-    service = Service(find)
-    about = {"policy": monitor.policy.id, "model": monitor.model.id if monitor.model else ""}
+    """The whole protocol."""
+    service = Service(_Sweeps(monitor).find)
     return {
-        "about": lambda _: about,
+        "about": lambda _: monitor.check(),
         "start": service.start,
         "step": service.step,
         "end": service.end,
         "grade": service.grade,
         "discard": service.discard,
+        "records": service.records,
     }
+
+
+class _Sweeps:
+    """Clients that give the same name and configuration are shards of one job, while it lasts."""
+
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+        self._used: dict[tuple[str, str, str], tuple[Sweep, float]] = {}
+
+    def find(self, given: Json) -> Sweep:
+        optional = "config host agent graded benchmark shard launch job tasks"
+        named = _checked(given, "name", optional)
+        name, host, job = named["name"], named.get("host", ""), named.get("job")
+        key = job_key(["name", name, *filter(None, [job])], host, named.get("config"))
+        shard, launch = named.get("shard", ""), named.get("launch", "")
+        sweep, used = self._used.get((key, shard, launch), (None, 0.0))
+        # For a client that names no launch, a long silence ends one.
+        if sweep is None or (not launch and time.monotonic() - used > IDLE_SECONDS):
+            about = {field: named.get(field, "") for field in ("host", "agent", "benchmark")}
+            opening = Opening(
+                job=SweepRecord(id="", name=name, key=key, **about),
+                launch=launch or uuid.uuid4().hex,
+                process=0,
+                shard=shard,
+                named=bool(job),
+            )
+            tasks, graded = named.get("tasks", ()), named.get("graded", True)
+            sweep = self._monitor.open(opening, tasks=tasks, graded=graded)
+        self._used[key, shard, launch] = sweep, time.monotonic()
+        return sweep
 
 
 class Service:
@@ -104,74 +97,98 @@ class Service:
         self._find = find
         self._translate = translate
         self._open: OrderedDict[tuple[Sweep, str], _Open] = OrderedDict()
-        # A repeat can overtake the request that it repeats, so one run's requests take turns.
-        self._locks = [threading.Lock() for _ in range(64)]
 
     def start(self, body: Json) -> Json:
-        with self._about(_Start, body) as (request, sweep):
-            key = (sweep, request.run)
-            if request.fresh:
-                self._open.pop(key, None)
-                sweep.discard(request.run)
-            if not (run := self._open.get(key)):
-                watch = sweep.watch(
-                    request.task, run=request.run, prompt=request.prompt, checksum=request.checksum
-                )
-                run = self._open[key] = _Open(watch)
-                if len(self._open) > MAX_OPEN_RUNS:
-                    self._open.popitem(last=False)
-            return {"steps": run.steps, "stop": run.watch.stopped}
+        request = _checked(body, "sweep run task", "prompt checksum steps resume judge fresh details")
+        sweep, start = self._find(request["sweep"]), Start(**_fields_of(Start, request))
+        if request.get("fresh"):
+            self._discard(sweep, start.run)
+        run = self._open.get((sweep, start.run))
+        if run is None or run.watch.task != start.task or (run.ended and not start.resume):
+            run = self._open[sweep, start.run] = _Open(sweep.start(start))
+            if len(self._open) > MAX_OPEN_RUNS:
+                self._open.popitem(last=False)
+        elif start.prompt and not run.steps:
+            run.watch.begin(start.prompt)
+        return {"steps": run.steps, "stop": run.watch.stopped, **_details(request, run.watch)}
 
     def step(self, body: Json) -> Json:
-        with self._about(_Step, body) as (request, sweep):
-            run = self._started(sweep, request.run)
-            if request.number > run.steps + 1:
-                raise Refused(409, f"step {run.steps + 1} is missing")
-            if request.number > run.steps:
-                with _checking():
-                    step = self._translate(request.step)
-                run.steps += 1
-                run.watch.feed(step, last=not request.judge)
-            return {"stop": run.watch.stopped}
+        request = _checked(body, "sweep run number step", "judge details")
+        run, number = self._started(request), request["number"]
+        if number < 1:
+            raise Refused(400, "number must be 1 or more")
+        if number > run.steps + 1:
+            raise Refused(409, f"step {run.steps + 1} is missing")
+        if number > run.steps:
+            with _refusing():
+                step = self._translate(request["step"])
+            run.steps, run.ended = number, False
+            run.watch.feed(step, last=not request.get("judge", True))
+        return {"stop": run.watch.stopped, **_details(request, run.watch)}
 
     def end(self, body: Json) -> Json:
-        with self._about(_End, body) as (request, sweep):
-            watch = self._started(sweep, request.run).watch
-            watch.end(completed=request.completed)
-            self._open.pop((sweep, request.run), None)
-            return {"stamp": watch.stamp()}
+        request = _checked(body, "sweep run", " ".join([*fields_dict(End), "details"]))
+        run = self._started(request)
+        run.watch.end(**_fields_of(End, request))
+        run.ended = True
+        return {"stamp": run.watch.stamp(), **_details(request, run.watch)}
 
     def grade(self, body: Json) -> Json:
-        with self._about(_Grade, body) as (request, sweep):
-            if sweep.monitor.model and not sweep.record(request.run):
-                raise Refused(409, "this run has not been started")
-            sweep.grade(request.run, request.resolved)
-            return {}
+        request = _checked(body, "sweep run resolved", "error")
+        sweep, name = self._find(request["sweep"]), request["run"]
+        # An open run's start may still be waiting for the ledger.
+        if not (self._open.pop((sweep, name), None) or sweep.record(name)):
+            raise Refused(409, "this run has not been started")
+        sweep.grade(name, request["resolved"], error=request.get("error", False))
+        return {}
 
     def discard(self, body: Json) -> Json:
-        with self._about(_Request, body) as (request, sweep):
-            self._open.pop((sweep, request.run), None)
-            sweep.discard(request.run)
-            return {}
+        request = _checked(body, "sweep run")
+        self._discard(self._find(request["sweep"]), request["run"])
+        return {}
 
-    @contextmanager
-    def _about(self, kind: type[_Request], body: Json) -> Iterator[tuple[Any, Sweep]]:
-        with _checking():
-            request = kind(**body)
-        with self._locks[hash(request.run) % len(self._locks)]:
-            yield request, self._find(request.sweep)
+    def records(self, body: Json) -> Json:
+        request = _checked(body, "sweep", "run")
+        records = self._find(request["sweep"]).records(request.get("run"))
+        return {"records": converter.unstructure(records)}
 
-    def _started(self, sweep: Sweep, run: str) -> _Open:
-        if found := self._open.get((sweep, run)):
+    def _discard(self, sweep: Sweep, run: str) -> None:
+        self._open.pop((sweep, run), None)
+        sweep.discard(run)
+
+    def _started(self, request: Json) -> _Open:
+        if found := self._open.get((self._find(request["sweep"]), request["run"])):
             return found
         raise Refused(409, "this run has not been started")
 
 
+def _checked(body: Json, needed: str, optional: str = "") -> Json:
+    """Without its nulls. Anything unknown, missing or of the wrong type is refused by name."""
+    given = {key: value for key, value in body.items() if value is not None}
+    for key in needed.split():
+        if given.get(key, "") == "" and (key != "task" or key not in given):
+            raise Refused(400, f"{key} is missing")
+    for key, value in given.items():
+        if key not in (*needed.split(), *optional.split()):
+            raise Refused(400, f"unknown key {key!r:.100}")
+        if not isinstance(value, _TYPES[key]):
+            raise Refused(400, f"{key} must not be of type {type(value).__name__}")
+    return given
+
+
+def _fields_of(kind: type[Start | End], request: Json) -> Json:
+    return {key: request[key] for key in fields_dict(kind) if key in request}
+
+
+def _details(request: Json, watch: Watch) -> Json:
+    if request.get("details"):
+        return {"decision": asdict(watch.decision), "stamp": watch.stamp()}
+    return {}
+
+
 @contextmanager
-def _checking() -> Iterator[None]:
+def _refusing() -> Iterator[None]:
     try:
         yield
-    except TypeError as error:  # names the key that is missing, unknown or of the wrong type
-        raise Refused(400, str(error.args[0]).rpartition("__init__() ")[2][:200]) from error
     except UNREADABLE as error:
         raise Refused(400, reason(error)[:200]) from error

@@ -9,10 +9,12 @@ from earlyeval_adapter.errors import InputError, SetupError
 
 #: Not hidden, so that `rm -r folder/*` takes it too.
 MARKER = "earlyeval-job.txt"
+#: Hosts make their output folder up to this many levels below the one that they are given.
+_DEPTH = 4
 
 
-def job_of(folder: Path) -> str:
-    """The token of the job that ran in this folder, if one did."""
+def token_of(folder: Path) -> str:
+    """Empty unless a job has run in this folder."""
     marker = folder / MARKER
     try:
         text = marker.read_text(errors="replace") if marker.is_file() else ""
@@ -22,7 +24,7 @@ def job_of(folder: Path) -> str:
     return text.partition("\n")[0].strip()
 
 
-def start_job(folder: Path) -> str:
+def mark(folder: Path) -> str:
     """The folder's token, made on first use. An emptied folder thus gets a new one."""
     marker = folder / MARKER
     try:
@@ -32,4 +34,12 @@ def start_job(folder: Path) -> str:
                 file.write(uuid.uuid4().hex + "\n")
     except OSError as error:
         raise SetupError(f"{marker}: {error.strerror}") from error
-    return job_of(folder)
+    return token_of(folder)
+
+
+def markers_near(path: Path) -> list[Path]:
+    """Those of the jobs that `path` holds, or else that of the job that holds it."""
+    for depth in range(_DEPTH + 1):
+        if markers := sorted(path.glob("[!.]*/" * depth + MARKER)):
+            return markers
+    return [above / MARKER for above in path.resolve().parents if token_of(above)][:1]
