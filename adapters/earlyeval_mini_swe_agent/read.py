@@ -65,4 +65,4 @@ def _outcome(task: str, path: Path) -> bool | None:
         written = path.stat().st_mtime
         if all(report.stat().st_mtime < written for report in swebench.reports(sweep)):
             return None
-    return swebench.outcome(task, path.parent, sweep)
+    return swebench.outcome(task, path.parent, sweep).resolved

@@ -66,7 +66,7 @@ def _read_output(path: Path, span: Span = WHOLE) -> Iterator[Run | Skipped]:
     own = path.with_suffix(".report.json")
     outcome: Callable[[str], bool | None]
     if path.name != OUTPUT and own.exists():
-        outcome = swebench.read_report(own).get
+        outcome = {task: mark.resolved for task, mark in swebench.read_report(own).items()}.get
     elif path.name == OUTPUT or list(path.parent.glob("*.jsonl")) == [path]:
         outcome = partial(_outcome, path.parent)
     else:  # the reports here may be about another file's patches
@@ -75,7 +75,7 @@ def _read_output(path: Path, span: Span = WHOLE) -> Iterator[Run | Skipped]:
 
 
 def _outcome(folder: Path, task: str) -> bool | None:
-    return swebench.outcome(task, folder, folder / "eval_outputs" / task)
+    return swebench.outcome(task, folder, folder / "eval_outputs" / task).resolved
 
 
 def _run_of_row(outcome: Callable[[str], bool | None], row: Any) -> Run:

@@ -52,7 +52,9 @@ class Grader:
             self._run(batch, log, cancelled)
             outcomes: dict[str, bool] = {}
             for report in swebench.reports(folder):
-                outcomes |= swebench.read_report(report)
+                marks = swebench.read_report(report)
+                if not all(mark.error for mark in marks.values()):
+                    outcomes |= {task: bool(mark.resolved) for task, mark in marks.items()}
             if not outcomes:
                 raise InputError("left no report beside its input, or one of errors only")
         except (InputError, OSError) as error:

@@ -131,7 +131,8 @@ def _runs(ledger: Ledger, path: Path, job: str, name: str | None) -> list[RunRec
 def _read(path: Path, runs: list[RunRecord]) -> Labels:
     labels, reports = Labels(), swebench.reports(path)
     for report in reports:
-        found = match(runs, ((n, n, mark) for n, mark in swebench.read_report(report).items()))
+        marks = swebench.read_report(report)
+        found = match(runs, ((name, name, mark.resolved) for name, mark in marks.items()))
         written = report.stat().st_mtime + _CLOCK_SECONDS
         for run in runs:
             # This mark is on an earlier run in the folder, such as the half-done one it replaces.

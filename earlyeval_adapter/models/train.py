@@ -81,7 +81,9 @@ class Trainer:
         table: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
         for path in dict.fromkeys(outcomes):
             for agent, tasks in read_outcomes(path).items():
-                table[agent] |= tasks
+                for task, (passes, attempts) in tasks.items():
+                    before = table[agent].get(task, (0, 0))
+                    table[agent][task] = (before[0] + passes, before[1] + attempts)
         training = Training(
             examples=(),
             outcomes=dict(table),

@@ -1,84 +1,168 @@
-"""Results without trajectories: a table of agent, task and resolved, a row an attempt."""
+"""Results tables: CSV with a row for each attempt, and no trajectories."""
 
 from __future__ import annotations
 
 import csv
+import re
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
 from unicodedata import normalize
 
+from earlyeval_adapter.adapter import Source
 from earlyeval_adapter.errors import InputError
-from earlyeval_adapter.runs.files import reason
-from earlyeval_adapter.schema import task_key
+from earlyeval_adapter.runs.files import MAX_BYTES, peek, reason
+from earlyeval_adapter.schema import Run, task_key
 
-COLUMNS = ("agent", "task", "resolved")
+SUFFIXES = (".csv", ".tsv")
 
-_PASSED = ("true", "t", "yes", "y", "pass", "passed", "resolved", "success")
-_FAILED = ("false", "f", "no", "n", "fail", "failed", "unresolved", "failure")
-_RESULTS = dict.fromkeys(_PASSED, True) | dict.fromkeys(_FAILED, False)
+#: The names that each column goes by. Where a table has several of them, the first is used.
+_COLUMNS = {
+    "agent": ("agent", "agent_name", "model", "model_name", "model_name_or_path"),
+    "task": ("task", "task_name", "task_id", "instance_id", "instance"),
+    "resolved": ("resolved", "is_resolved", "passed", "pass", "success", "solved", "reward"),
+    "run": ("run", "trial_name", "run_id"),
+    "cost": ("cost", "cost_usd", "total_cost"),
+    "seconds": ("seconds", "duration_seconds"),
+    "steps": ("steps", "n_steps", "num_steps"),
+}
+_REQUIRED = ("agent", "task", "resolved")
+#: How far down the header may be, below a title and notes.
+_HEADER_LINES = 50
+
+#: What spreadsheets, R, pandas and databases write in a cell that has no value.
+_MISSING = frozenset(("", "-", "na", "n/a", "#n/a", "nan", "none", "null"))
+_PASSED = ("1", "true", "t", "yes", "y", "pass", "passed", "resolved", "success")
+_FAILED = ("0", "false", "f", "no", "n", "fail", "failed", "unresolved", "failure")
+_RESULTS = dict.fromkeys(_PASSED, True) | dict.fromkeys(_FAILED, False) | dict.fromkeys(_MISSING)
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+
+
+def find(path: Path, *, named: bool = False) -> Source | None:
+    """A results table. A CSV file that the user `named` is taken for one, to say what it lacks."""
+    if not (named or path.suffix.lower() in SUFFIXES) or not path.is_file():
+        return None
+    lines = peek(path, 2**16).decode("utf-8-sig", "replace").splitlines()
+    if _header(lines, _REQUIRED) or (named and path.suffix.lower() in SUFFIXES):
+        return Source(path, path, read_table)
+    return None
+
+
+def read_table(path: Path, *, needs_agent: bool = True) -> list[Run]:
+    """A run for each row, in a sweep named after its agent. Any bad row refuses the table.
+
+    Without a `run` column, a run is named after the file and its line.
+    """
+    csv.field_size_limit(MAX_BYTES)
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            runs = list(_runs(file, path, _REQUIRED if needs_agent else _REQUIRED[1:]))
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: not UTF-8 text. Save it as CSV UTF-8") from error
+    except OSError as error:
+        raise InputError(f"{path}: {reason(error)}") from error
+    if not runs:
+        raise InputError(f"{path}: has a header but no outcomes")
+    return runs
 
 
 def read_outcomes(path: Path) -> dict[str, dict[str, tuple[int, int]]]:
     """Passes and attempts, by agent and then by task."""
     outcomes: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
-    spellings: dict[str, str] = {}
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            for name, task, passed in _attempts(file, path):
-                # One agent typed two ways would count as two, each with part of its results.
-                agent = spellings.setdefault(normalize("NFKC", name).casefold(), name)
-                passes, attempts = outcomes[agent].get(task, (0, 0))
-                outcomes[agent][task] = (passes + passed, attempts + 1)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text. Save it as CSV UTF-8") from error
-    except (OSError, csv.Error) as error:
-        raise InputError(f"{path}: {reason(error)}") from error
-    if not outcomes:
-        raise InputError(f"{path}: has a header but no outcomes")
+    for run in read_table(path):
+        if run.resolved is not None:
+            tasks, task = outcomes[run.agent], task_key(run.task)
+            passes, attempts = tasks.get(task, (0, 0))
+            tasks[task] = (passes + run.resolved, attempts + 1)
     return dict(outcomes)
 
 
-def _attempts(file: TextIO, path: Path) -> Iterator[tuple[str, str, bool]]:
-    above, header, delimiter = _find_header(file, path)
-    rows = csv.reader(chain([header], file), delimiter=delimiter, skipinitialspace=True)
-    names = _names(next(rows))
-    if twice := [name for name in COLUMNS if names.count(name) > 1]:
-        raise InputError(f"{path}:{above + 1}: has two columns named {twice[0]}")
-    places = [names.index(name) for name in COLUMNS]
-    for row in rows:
-        # Tables that were joined end to end repeat their header.
-        if not "".join(row).strip() or _names(row) == names:
-            continue
-        where = f"{path}:{above + rows.line_num}"
-        agent, task, result = cells = ["".join(row[at : at + 1]).strip() for at in places]
-        if not all(cells):
-            raise InputError(f"{where}: {COLUMNS[cells.index('')]} is empty")
-        if any(cell.strip() for cell in row[len(names) :]):
-            raise InputError(f"{where}: has more cells than the header")
-        if (passed := _result(result)) is None:
-            raise InputError(f"{where}: resolved is {result!r}; use 1 or 0, or true or false")
-        yield agent, task_key(task), passed
+def _runs(file: Iterator[str], path: Path, required: tuple[str, ...]) -> Iterator[Run]:
+    top = list(islice(file, _HEADER_LINES))
+    if not (header := _header(top, required)):
+        columns = f"{', '.join(required[:-1])} and {required[-1]}"
+        raise InputError(f"{path}: needs a header with the columns {columns}")
+    above, delimiter = header
+    rows = csv.reader(chain(top[above:], file), delimiter=delimiter, skipinitialspace=True)
+    spellings: dict[str, str] = {}
+    stem = path.stem
+    try:
+        names = _names(first := next(rows))
+        places = _places(names)
+        if twice := [names[at] for at in places.values() if names.count(names[at]) > 1]:
+            raise ValueError(f"has two columns named {twice[0]}")
+        for row in rows:
+            # Tables that were joined end to end repeat their header.
+            if row == first or not any(map(str.strip, row)):
+                continue
+            if any(map(str.strip, row[len(names) :])):
+                raise ValueError("has more cells than the header")
+            cells = {column: row[at].strip() for column, at in places.items() if at < len(row)}
+            if empty := [column for column in required[:-1] if not cells.get(column)]:
+                raise ValueError(f"{empty[0]} is empty")
+            # One agent typed two ways would count as two, each with part of its results.
+            name = cells.get("agent", "")
+            agent = spellings.setdefault(normalize("NFKC", name).casefold(), name)
+            yield _run(cells, agent, f"{stem}-{above + rows.line_num}")
+    except UnicodeDecodeError:
+        raise
+    except (ValueError, csv.Error) as error:
+        raise InputError(f"{path}:{above + rows.line_num}: {error}") from error
 
 
-def _find_header(file: TextIO, path: Path) -> tuple[int, str, str]:
-    """The count of lines above the header, the header, and the delimiter that splits it."""
-    for above, line in enumerate(file):
+def _run(cells: dict[str, str], agent: str, unnamed: str) -> Run:
+    steps = _amount(cells, "steps")
+    if steps is not None and steps % 1:
+        raise ValueError(f"steps is {cells['steps']!r}, which is not a whole number")
+    return Run(
+        sweep=agent,
+        agent=agent,
+        task=cells["task"],
+        run=cells.get("run") or unnamed,
+        resolved=_result(cells.get("resolved", "")),
+        cost=_amount(cells, "cost"),
+        seconds=_amount(cells, "seconds"),
+        step_count=None if steps is None else int(steps),
+    )
+
+
+def _header(lines: Iterable[str], required: tuple[str, ...]) -> tuple[int, str] | None:
+    """The count of lines above the header, and the delimiter that splits it."""
+    for above, line in enumerate(islice(lines, _HEADER_LINES)):
         for delimiter in ",;\t|":
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            if set(COLUMNS) <= set(_names(cells)):
-                return above, line, delimiter
-    raise InputError(f"{path}: needs a header with the columns agent, task and resolved")
+            if _places(_names(line.replace('"', "").split(delimiter))).keys() >= set(required):
+                return above, delimiter
+    return None
 
 
 def _names(cells: list[str]) -> list[str]:
-    return [cell.strip().lower() for cell in cells]
+    return ["_".join(cell.lower().replace("-", " ").split()) for cell in cells]
+
+
+def _places(names: list[str]) -> dict[str, int]:
+    found = {column: [n for n in known if n in names] for column, known in _COLUMNS.items()}
+    return {column: names.index(present[0]) for column, present in found.items() if present}
 
 
 def _result(cell: str) -> bool | None:
+    if (word := cell.lower()) in _RESULTS:
+        return _RESULTS[word]
     try:
-        return {1.0: True, 0.0: False}.get(float(cell.replace(",", ".")))
+        return {1.0: True, 0.0: False}[float(cell.replace(",", "."))]
+    except (ValueError, KeyError):
+        raise ValueError(f"resolved is {cell!r:.40}; use 1 or 0, or true or false") from None
+
+
+def _amount(cells: dict[str, str], column: str) -> float | None:
+    cell = cells.get(column, "")
+    if cell.lower() in _MISSING:
+        return None
+    digits = cell.strip("$ ")
+    try:
+        # 1,234 may be a little over one, or over a thousand.
+        if not _THOUSANDS.fullmatch(digits) and (amount := float(digits.replace(",", "."))) >= 0:
+            return amount
     except ValueError:
-        return _RESULTS.get(cell.lower())
+        pass
+    raise ValueError(f"{column} is {cell!r:.40}; use a plain number, such as 1234.5")

@@ -15,7 +15,7 @@ from attrs import evolve, frozen
 from earlyeval_adapter.adapter import Source, adapters
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.parallel import parallel_map
-from earlyeval_adapter.runs import common
+from earlyeval_adapter.runs import common, outcomes
 from earlyeval_adapter.runs.files import UNREADABLE, reason, spans
 from earlyeval_adapter.schema import Run, Skipped
 
@@ -43,12 +43,14 @@ def read_sweeps(
     sources = [source for real, source in unique.items() if real != (ignore and ignore.resolve())]
     sizes = (source.path.stat().st_size for source in sources if source.path.is_file())
     large = len(sources) >= _MANY_SOURCES or sum(sizes) >= _MANY_BYTES
+    sources.sort(key=lambda source: source.read is not outcomes.read_table)
     sources = [part for source in sources for part in _parts(source)]
     results = parallel_map(_read, sources, digest, jobs=jobs if large else 1, label="Reading")
 
     runs: dict[tuple[Path, str], dict[tuple[str, str, str], tuple[Run, T]]] = defaultdict(dict)
     skipped: dict[Path, list[Skipped]] = defaultdict(list)
     homes: dict[str, Path] = {}
+    repeats: Counter[tuple[str, str, str]] = Counter()
     for source, items in zip(sources, results, strict=True):
         for item in items:
             if isinstance(item, Skipped):
@@ -59,7 +61,12 @@ def read_sweeps(
             # A sweep that its runs name is one sweep, however many files they are spread over.
             home = homes.setdefault(run.sweep, source.sweep) if run.sweep else source.sweep
             sweep, key = runs[home, run.sweep], (run.agent, run.task, run.run)
-            if key in sweep:
+            if key in sweep and source.read is outcomes.read_table:
+                # Every row of a table is an attempt, whatever its `run` says.
+                repeats[key] += 1
+                item = evolve(run, run=f"{run.run}#{repeats[key] + 1}"), item[1]
+                key = (run.agent, run.task, item[0].run)
+            elif key in sweep:
                 why = f"run {run.run} appears twice; the later one is used"
                 skipped[home].append(Skipped(str(source.path), why))
             sweep[key] = item
@@ -76,10 +83,14 @@ def read_sweeps(
     ]
     groups += [(folder, "", "", []) for folder in skipped.keys() - {key[0] for key in runs}]
     sweeps = [
-        SavedSweep(name, [(evolve(r, sweep=name), d) for r, d in items], skipped.pop(folder, []))
+        SavedSweep(name, [(_in(name, r), d) for r, d in items], skipped.pop(folder, []))
         for name, (folder, _, _, items) in zip(_names([g[:3] for g in groups]), groups, strict=True)
     ]
     return sorted(sweeps, key=lambda sweep: sweep.name)
+
+
+def _in(sweep: str, run: Run) -> Run:
+    return run if run.sweep == sweep else evolve(run, sweep=sweep)
 
 
 def _sources(path: Path) -> Iterator[Source]:
@@ -93,7 +104,7 @@ def _sources(path: Path) -> Iterator[Source]:
 
 def _walk(path: Path, seen: set[Path], *, named: bool = False) -> Iterator[Source]:
     found = next(filter(None, (adapter.find(path) for adapter in adapters().values())), None)
-    if found := found or common.find(path, named=named):
+    if found := found or outcomes.find(path, named=named) or common.find(path, named=named):
         yield found
     elif path.is_dir() and path.resolve() not in seen:  # links can loop
         seen.add(path.resolve())
@@ -124,7 +135,7 @@ def _digested(source: Source, run: Run, digest: Callable[[Run], T]) -> tuple[Run
     """A bad run costs only itself, not the rest of its file."""
     try:
         run.check()
-        return evolve(run, prompt="", steps=()), digest(run)
+        return evolve(run, prompt="", steps=()) if run.prompt or run.steps else run, digest(run)
     except UNREADABLE as error:
         return Skipped(str(source.path), f"run {run.run!s:.100}: {reason(error)}")
 

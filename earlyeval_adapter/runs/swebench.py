@@ -1,93 +1,118 @@
-"""Outcomes from the SWE-bench harness's reports, which several hosts are graded by."""
+"""Outcomes from the reports of the SWE-bench harness, and of the graders that imitate it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from attrs import frozen
+
 from earlyeval_adapter.errors import InputError
-from earlyeval_adapter.runs.files import read_json
-
-# `incomplete_ids` and `no_generation` are left out: they list what was never submitted.
-_FAILED = (
-    "submitted_ids",
-    "completed_ids",
-    "unresolved_ids",
-    "empty_patch_ids",
-    "empty_error_patch_ids",
-    "error_ids",
-)
+from earlyeval_adapter.runs.files import peek, read_json
 
 
-def read_report(path: Path) -> dict[str, bool]:
-    """The outcome of each task that this report graded. Empty patches and errors are failures."""
-    outcomes = _outcomes(read_json(path))
-    if outcomes is None:
+@frozen
+class Mark:
+    """What a grader made of one task."""
+
+    #: None if no report has graded it.
+    resolved: bool | None = None
+    #: The grader itself failed on it. The harness counts that as not resolved.
+    error: bool = False
+
+
+_PASS, _FAIL, _ERROR = Mark(True), Mark(False), Mark(False, error=True)
+
+_PASSED = ("resolved_ids", "resolved", "success_ids", "ids_resolved")
+#: A task may be in several lists, and the last one here decides. `incomplete_ids` and
+#: `no_generation` are left out: they list what was never submitted.
+_LISTS = {
+    **dict.fromkeys(("submitted_ids", "completed_ids"), _FAIL),
+    **dict.fromkeys(("unresolved_ids", "failure_ids", "ids_unresolved"), _FAIL),
+    **dict.fromkeys(("error_ids", "infra_failure_ids"), _ERROR),
+    **dict.fromkeys(("empty_patch_ids", "empty_error_patch_ids"), _FAIL),
+    **dict.fromkeys(_PASSED, _PASS),
+}
+
+
+@frozen
+class _Report:
+    marks: Mapping[str, Mark]
+    #: It lists only passes, so every other task has failed.
+    passes_only: bool = False
+
+
+def read_report(path: Path) -> dict[str, Mark]:
+    """The mark of each task that this report graded. An empty patch is a failure."""
+    report = _parse(read_json(path), path)
+    if report is None:
         raise InputError(f"{path}: not a SWE-bench report (it has no resolved_ids or resolved)")
-    return outcomes
+    return dict(report.marks)
 
 
 def reports(path: Path) -> list[Path]:
     """`path` if it is a report, or the reports in that folder. A later grading comes later."""
-    files = _reports(path) if path.is_dir() else [path] if path.suffix == ".json" else []
-    dated = sorted((file.stat().st_mtime_ns, file) for file in files)
-    return [file for _, file in dated if _outcomes(read_json(file)) is not None]
+    if path.is_dir():
+        return [file for file, _ in _reports_in(path)]
+    return [path] if path.suffix == ".json" and _parse(read_json(path), path) else []
 
 
-def outcome(task: str, *folders: Path) -> bool | None:
-    """What the reports in these folders say of `task`. The first folder that knows wins."""
+def outcome(task: str, *folders: Path) -> Mark:
+    """What the latest report on `task` says of it. The first folder that knows wins."""
     for folder in folders:
-        # Oldest first, so that a later grading replaces an earlier one.
-        files = sorted((path.stat().st_mtime_ns, path) for path in _reports(folder))
-        for changed, path in reversed(files):
-            outcomes, complete = _cached(path, changed)
-            if task in outcomes or complete:
-                return outcomes.get(task, False)
-    return None
+        for _, report in reversed(_reports_in(folder)):
+            if task in report.marks or report.passes_only:
+                return report.marks.get(task, _FAIL)
+    return Mark()
 
 
-def _reports(folder: Path) -> tuple[Path, ...]:
-    return _listing(folder, folder.stat().st_mtime_ns) if folder.is_dir() else ()
+def _reports_in(folder: Path) -> list[tuple[Path, _Report]]:
+    files = _listing(folder, folder.stat().st_mtime_ns) if folder.is_dir() else ()
+    dated = sorted((file.stat().st_mtime_ns, file) for file in files)
+    return [(file, report) for changed, file in dated if (report := _cached(file, changed))]
 
 
 @lru_cache(maxsize=64)
 def _listing(folder: Path, _changed: int) -> tuple[Path, ...]:
     others = (".traj.json", "preds.json", "metadata.json")
-    return tuple(path for path in folder.glob("*.json") if not path.name.endswith(others))
+    files = (path for path in folder.glob("*.json") if not path.name.endswith(others))
+    return tuple(filter(Path.is_file, files))
 
 
-@lru_cache(maxsize=64)
-def _cached(path: Path, _changed: int) -> tuple[dict[str, bool], bool]:
-    """A report's outcomes, and whether it lists only passes, so that the rest have failed."""
-    report = read_json(path)
-    outcomes = _outcomes(report)
-    passes_only = isinstance(report, dict) and isinstance(report.get("resolved"), list)
-    return outcomes or {}, passes_only and not any(key in report for key in _FAILED)
+@lru_cache(maxsize=1024)
+def _cached(path: Path, _changed: int) -> _Report | None:
+    try:
+        return _parse(read_json(path), path)
+    except InputError:
+        # Passing over a report that was cut off would let an earlier grading stand in for it.
+        start = peek(path, 2**20)
+        if "report" in path.name or any(f'"{key}"'.encode() in start for key in _LISTS):
+            raise
+        return None
 
 
-def _failed(report: dict[str, Any]) -> Iterator[str]:
-    """The keys whose tasks were graded, and so have failed unless they are listed as passes."""
-    for key in _FAILED:
-        # Under --instance_ids, the harness calls every prediction submitted and grades only some.
-        ungraded = key == "submitted_ids" and "schema_version" in report
-        # With nothing but errors, it is the grader that failed: Docker may be down.
-        broken = key == "error_ids" and report.get("completed_ids") == []
-        if not (ungraded or broken):
-            yield key
-
-
-def _outcomes(report: Any) -> dict[str, bool] | None:
+def _parse(report: Any, path: Path) -> _Report | None:
     if not isinstance(report, dict):
         return None
-    passed = report.get("resolved_ids", report.get("resolved"))
-    if isinstance(passed, list):
-        failed = (task for key in _failed(report) for task in report.get(key) or ())
-        return dict.fromkeys(failed, False) | dict.fromkeys(passed, True)
-    # The harness's report for one instance is keyed by that instance.
-    return {
-        task: row["resolved"]
-        for task, row in report.items()
-        if isinstance(row, dict) and isinstance(row.get("resolved"), bool)
-    } or None
+    lists = {key: report[key] for key in _LISTS if isinstance(report.get(key), list)}
+    if lists.keys() & _PASSED:
+        passes_only = lists.keys() == {"resolved"}
+        if "schema_version" in report:
+            # Under --instance_ids, the harness calls every prediction submitted and grades some.
+            lists.pop("submitted_ids", None)
+        marks = {str(task): _LISTS[key] for key, tasks in lists.items() for task in tasks}
+        return _Report(marks, passes_only)
+    if isinstance(report.get("resolved"), bool):  # one instance's report, in its own folder
+        report = {str(report.get("instance_id") or path.parent.name): report}
+    marks = {task: mark for task, row in report.items() if (mark := _mark(task, row))}
+    return _Report(marks) if marks else None
+
+
+def _mark(task: str, row: Any) -> Mark | None:
+    """From a report that is keyed by instance."""
+    if isinstance(row, dict) and isinstance(row.get("resolved"), bool):
+        return _PASS if row["resolved"] else _ERROR if row.get("infra_failure") else _FAIL
+    # SWE-bench Pro gives bare booleans. Only the `owner__repo` of its ids tells them from settings.
+    return Mark(row) if isinstance(row, bool) and "__" in task else None
