@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from attrs import evolve, field, frozen
@@ -11,6 +13,13 @@ from attrs import evolve, field, frozen
 MAX_DEPTH = 100
 #: Beyond any real count of tokens, cost or exit code, and small enough that sums stay exact.
 _MAX_NUMBER = 1e12
+#: A prefix that names a dataset whose task ids are unique without it, with any owner and version.
+#: Other prefixes stay, since they may be all that tells two tasks apart: HumanEval/1 and MBPP/1,
+#: python/bowling and rust/bowling, or SWT-bench's tasks and SWE-bench's.
+_DATASET = re.compile(
+    r"^(?:(?:[\w-]+/)?(?:terminal[-_ ]?bench|tb\d|swe[-_ ]?bench|toolathlon|finalpool|gaia)"
+    r"[^/:]*[/:]+)+(?=.*[a-z])"
+)
 
 
 @frozen
@@ -125,9 +134,10 @@ class Skipped:
     reason: str
 
 
+@lru_cache(maxsize=2**16)
 def task_key(task: str) -> str:
-    """The name that models know a task by: publishers spell the same task in several ways."""
-    return task.strip().removeprefix("terminal-bench/").replace(".", "-")
+    """The identity of a task, which publishers spell in several ways."""
+    return _DATASET.sub("", task.strip().casefold().replace(".", "-"))
 
 
 def boolean(value: Any) -> bool:
