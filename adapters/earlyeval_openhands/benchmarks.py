@@ -12,8 +12,7 @@ from earlyeval_adapter.errors import SetupError
 from earlyeval_adapter.live.monitor import launched
 from earlyeval_adapter.live.patch import around, require
 from earlyeval_openhands.host import HOST, Slot, llm_settings, within
-from earlyeval_openhands.logs import STAMP
-from earlyeval_openhands.output import first_stamps
+from earlyeval_openhands.output import STAMP, attempt_files, lines, stamp_of
 
 # These choose instances or machines. A pilot and the rest of its sweep differ only in them.
 _NOT_THE_AGENT = {
@@ -73,7 +72,8 @@ def _instances(
         with launched().guard("retries"):
             # From the rows, not from memory, so that it holds after a restart.
             folder = evaluation.metadata.eval_output_dir
-            _stamps[folder] = stamps = first_stamps(Path(folder))
+            first = lines(*attempt_files(Path(folder))[:1])
+            _stamps[folder] = stamps = {line.instance: stamp_of(line.row()) for line in first}
             return [each for each in instances if not stamps.get(each.id, {}).get("stopped")]
     return instances
 

@@ -10,8 +10,7 @@ from typing import Any
 from earlyeval_adapter.live.monitor import launched
 from earlyeval_adapter.live.patch import around
 from earlyeval_openhands.host import HOST, Slot, llm_settings, within
-from earlyeval_openhands.logs import STAMP, attempt_file
-from earlyeval_openhands.output import read_rows
+from earlyeval_openhands.output import STAMP, attempt_files, lines
 
 _MODULE = "evaluation.utils.shared"
 
@@ -34,7 +33,8 @@ def _instance(
     with monitor.guard("instance"):
         name, folder = str(instance["instance_id"]), Path(metadata.eval_output_dir)
         # The iterative mode runs again whatever did not finish. A stopped row is its own retry.
-        if first := dict(read_rows(attempt_file(folder, 1), {name})).get(name):
+        earlier = (line for line in lines(*attempt_files(folder)[:1]) if line.instance == name)
+        if first := next((line.row() for line in earlier), None):
             stamp = first["test_result"].get(STAMP)
             if stamp and stamp["stopped"]:
                 return import_module(_MODULE).EvalOutput.model_validate(first)

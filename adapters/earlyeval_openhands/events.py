@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from itertools import pairwise
+from typing import Any, TypedDict
 
 from attrs import Factory, define
 
@@ -11,10 +13,23 @@ from earlyeval_adapter.runs.chat import call_of, join, text_of
 from earlyeval_adapter.schema import Call, Step, first_failure
 
 Event = Mapping[str, Any]
-#: The token and cost fields of a `Step`.
-Usage = dict[str, Any]
+
+#: Opens the text of the V0 event that holds our stamp.
+STAMP_PREFIX = "earlyeval: "
 
 _SDK_RESULTS = {"ObservationEvent", "AgentErrorEvent", "UserRejectObservation"}
+_V0_NOT_STEPS = {"system", "recall", "null", "change_agent_state", "condensation", "initialize"}
+_V0_UNANSWERED = {"finish", "reject"}
+_COUNTS = ("prompt_tokens", "cache_read_tokens", "completion_tokens")
+
+
+class Usage(TypedDict, total=False):
+    """The token and cost fields of a step or a run."""
+
+    input_tokens: int | None
+    cached_tokens: int | None
+    output_tokens: int | None
+    cost: float | None
 
 
 @define
@@ -29,7 +44,7 @@ class Draft:
     observations: list[str] = Factory(list)
     exit_codes: list[int | None] = Factory(list)
     error: bool = False
-    usage: Usage = Factory(dict)
+    usage: Usage = Factory(Usage)
 
     def result(self, call: Any, text: str, exit_code: int | None, error: bool) -> None:
         self.waiting.remove(call)
@@ -122,18 +137,107 @@ class SdkSteps(Steps):
         call = event["tool_call"]
         given = call_of(event["tool_name"], call.get("function", call)["arguments"])
         draft.thoughts += [text_of(event.get(key)) for key in ("reasoning_content", "thought")]
-        draft.calls.append(bare(given))
+        draft.calls.append(without_notes(given))
         draft.waiting.append(event["tool_call_id"])
         self._any_valid |= event.get("action") is not None
 
 
-def bare(call: Call) -> Call:
-    """Without the notes that OpenHands asks of every call, which would hide a repeated one."""
+class V0Steps(Steps):
+    """For `openhands-ai` up to 1.6."""
+
+    #: From the run's events, if we watched it.
+    stamp: Event | None = None
+    _response: str | None = None
+    _calls_due = 0
+    _spent = 0.0
+    _refusals: tuple[str, ...] = ()
+
+    def _translate(self, event: Event) -> Iterator[Step]:
+        if "observation" in event:
+            yield from self._observation(event)
+        elif event["action"] in _V0_NOT_STEPS:
+            return
+        elif event.get("source") == "agent":
+            yield from self._action(event)
+        elif event["action"] == "message":
+            self.prompt = self.prompt or event["args"]["content"]
+            if not (self.draft and self.draft.waiting):
+                yield from self.close()
+
+    def _action(self, event: Event) -> Iterator[Step]:
+        meta = event.get("tool_call_metadata") or {}
+        response = meta.get("model_response") or {}
+        if not (self.draft and self._calls_due and self.draft.response == response.get("id")):
+            yield from self.close()
+            self._calls_due = meta.get("total_calls_in_response", 1)
+        self.draft = draft = self.draft or self._open(event, response)
+        self._calls_due -= 1
+        if event["action"] == "message":
+            return
+        draft.calls.append(without_notes(_v0_call(event, meta, response)))
+        if event["action"] in _V0_UNANSWERED:
+            yield from self.close()
+        else:
+            draft.waiting.append(event.get("id"))
+
+    def _open(self, event: Event, response: Event) -> Draft:
+        said = _v0_message(response) or event["args"]
+        thoughts = [text_of(said.get(key)) for key in ("reasoning_content", "thought")]
+        if response or event["action"] == "message":  # otherwise the content of a written file
+            thoughts.append(text_of(said.get("content")))
+        # A plain message names no response, so it takes the next one in the run's metrics.
+        following = response.get("id") or dict(pairwise([None, *self.usage])).get(self._response)
+        self._response = following or self._response
+        draft = Draft(following, thoughts)
+        draft.usage = response_usage(response) if response.get("usage") else {}
+        if spent := (event.get("llm_metrics") or {}).get("accumulated_cost"):
+            draft.usage["cost"], self._spent = max(spent - self._spent, 0), spent
+        draft.observations, draft.error = list(self._refusals), bool(self._refusals)
+        self._refusals = ()
+        return draft
+
+    def _observation(self, event: Event) -> Iterator[Step]:
+        kind, text, draft = event["observation"], text_of(event.get("content")), self.draft
+        if kind == "think" and text.startswith(STAMP_PREFIX):
+            self.stamp = json.loads(text.removeprefix(STAMP_PREFIX))
+            return
+        waiting = draft.waiting if draft and kind != "agent_state_changed" else []
+        cause = event.get("cause")
+        if cause in (None, -1) and waiting:  # early releases pair by position
+            cause = waiting[0]
+        if draft and cause in waiting:
+            extras = event.get("extras") or {}
+            code = (extras.get("metadata") or extras).get("exit_code")
+            draft.result(cause, text, code, kind in ("error", "user_rejected"))
+            if not (draft.waiting or self._calls_due):
+                yield from self.close()
+        elif kind == "error":
+            # A response that V0 could not parse leaves only this. It goes to the next step,
+            # because the one before has been judged already.
+            self._refusals += (text,)
+
+
+def _v0_message(response: Event) -> Event:
+    message: Event = response["choices"][0]["message"] if response.get("choices") else {}
+    return message
+
+
+def _v0_call(event: Event, meta: Event, response: Event) -> Call:
+    """As the model wrote it, where the log has that, or else as V0 understood it."""
+    for call in _v0_message(response).get("tool_calls") or ():
+        if call["id"] == meta["tool_call_id"]:
+            return call_of(call["function"]["name"], call["function"]["arguments"])
+    arguments = {key: value for key, value in event["args"].items() if value and key != "thought"}
+    return Call(event["action"], arguments)
+
+
+def without_notes(call: Call) -> Call:
+    """OpenHands asks for these notes on every call. They would hide that a call is repeated."""
     notes = ("security_risk", "summary")
     return Call(call.tool, {k: v for k, v in call.arguments.items() if k not in notes})
 
 
-def tokens(prompt: int | None, cached: int | None, output: int | None) -> Usage:
+def _tokens(prompt: int | None, cached: int | None, output: int | None) -> Usage:
     """Providers that count nothing report zeros, and some leave the cached part out."""
     if prompt and cached and cached > prompt:
         prompt += cached
@@ -148,17 +252,26 @@ def response_usage(response: Event) -> Usage:
     """From a chat completion."""
     usage = response.get("usage") or {}
     cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
-    return tokens(usage.get("prompt_tokens"), cached, usage.get("completion_tokens"))
+    return _tokens(usage.get("prompt_tokens"), cached, usage.get("completion_tokens"))
 
 
-def metrics_usage(*metrics: Event) -> dict[str, Usage]:
-    """By response id: titles and condensers are booked among the agent's own requests."""
+def usage_by_response(*metrics: Event) -> dict[str, Usage]:
+    """Positions would not do: titles and condensers are booked among the agent's own requests."""
     found = {}
     for each in metrics:
         used, costs = each.get("token_usages") or (), each.get("costs") or ()
         for index, row in enumerate(used):
-            counts = map(row.get, ("prompt_tokens", "cache_read_tokens", "completion_tokens"))
             # Costs name no response, and a free request has none.
             cost = costs[index]["cost"] if len(costs) == len(used) else None
-            found[row.get("response_id")] = tokens(*counts) | {"cost": cost}
+            found[row.get("response_id")] = _tokens(*map(row.get, _COUNTS)) | {"cost": cost}
     return {response: usage for response, usage in found.items() if response}
+
+
+def total_usage(*metrics: Event) -> Usage:
+    """The host's own totals, which include requests that are no step."""
+    rows: list[Event] = []
+    for each in metrics:
+        total = each.get("accumulated_token_usage")
+        rows += [total] if total else each.get("token_usages") or ()
+    cost = sum(each.get("accumulated_cost") or 0 for each in metrics) or None
+    return _tokens(*(sum(row.get(key) or 0 for row in rows) for key in _COUNTS)) | {"cost": cost}

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from earlyeval_adapter.live.patch import around
-from earlyeval_openhands.events import metrics_usage
+from earlyeval_openhands.events import usage_by_response
 from earlyeval_openhands.host import within
-from earlyeval_openhands.logs import NOTE
+from earlyeval_openhands.logs import STAMP_FILE
 from earlyeval_openhands.watcher import Watcher
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class LocalWatcher(Watcher):
             priced = len(metrics.costs) == len(metrics.token_usages)
             used = [usage.model_dump() for usage in metrics.token_usages[-1:]]
             costs = [cost.model_dump() for cost in metrics.costs[-1:] if priced]
-            self._steps.usage |= metrics_usage({"token_usages": used, "costs": costs})
+            self._steps.usage |= usage_by_response({"token_usages": used, "costs": costs})
         return [event]
 
     def _stepped(self) -> None:
@@ -70,7 +70,7 @@ class LocalWatcher(Watcher):
         with watch.guard("stamp"):
             folder = self._conversation.state.persistence_dir
             if watch.sweep.monitor.watching and folder and Path(folder).is_dir():
-                Path(folder, NOTE).write_text(json.dumps(self._slot.stamp(watch)))
+                Path(folder, STAMP_FILE).write_text(json.dumps(self._slot.stamp(watch)))
 
 
 @cache

@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from datetime import datetime
+from functools import lru_cache, partial
+from math import inf
 from pathlib import Path
 from typing import Any
 
-from earlyeval_adapter.adapter import Source
-from earlyeval_adapter.runs import swebench
+from attrs import evolve
+
+from earlyeval_adapter import Call, Source
+from earlyeval_adapter.runs import chat, swebench
 from earlyeval_adapter.runs.files import WHOLE, Span, peek, read_json, read_lines
-from earlyeval_adapter.schema import Run, Skipped
-from earlyeval_openhands.completions import read_completions
-from earlyeval_openhands.events import Event, SdkSteps, metrics_usage
-from earlyeval_openhands.events_v0 import V0Steps
+from earlyeval_adapter.runs.swebench import Mark
+from earlyeval_adapter.schema import Run, Skipped, Step, first_failure
+from earlyeval_openhands import events, output
+from earlyeval_openhands.events import Event, SdkSteps, V0Steps
+from earlyeval_openhands.output import OUTPUT, read_optional
 
-OUTPUT = "output.jsonl"
-#: The key of our stamp in a row's `test_result`.
-STAMP = "earlyeval"
-#: Our file in a conversation's folder: the task and the stamp.
-NOTE = "earlyeval.json"
+#: Our stamp, in a local conversation's folder.
+STAMP_FILE = "earlyeval.json"
 
-
-def attempt_file(folder: Path, attempt: int) -> Path:
-    return folder / f"output.critic_attempt_{attempt}.jsonl"
+_EXIT_CODE = re.compile(r"\[(?:The c|C)ommand (?:completed|finished) with exit code (\d+)\.?\]")
+_TIME = re.compile(r"\d{10}\.\d+")
+# How calls, results and the task are written for a model that has no native tool calls.
+_TEXT_CALL = re.compile(r"<function=([^>]+)>(.*?)(?:</function>|$)", re.DOTALL)
+_TEXT_ARGUMENT = re.compile(r"<parameter=([^>]+)>(.*?)</parameter>", re.DOTALL)
+_TEXT_RESULT = re.compile(r"EXECUTION RESULT of \[.*?\]:\n(.*)", re.DOTALL)
+_TEXT_TASK = re.compile(r"- NEW TASK DESCRIPTION -+\n(.*?)\n-+ END OF NEW TASK", re.DOTALL)
 
 
 def find(path: Path) -> Source | None:
@@ -32,16 +40,29 @@ def find(path: Path) -> Source | None:
             sweep = path.parent if path.name == OUTPUT else path
             return Source(path, sweep, _read_output, by_line=True)
         return Source(path, path.parent, _read_trajectory) if _is_trajectory(path) else None
-    if _holds_rows(path / OUTPUT) or attempt_file(path, 1).exists():
-        # The attempt files, conversations and completion logs here repeat the same runs.
+    # The conversations and completion logs in an output folder repeat the same runs.
+    if _holds_rows(path / OUTPUT):
         return Source(path / OUTPUT, path, _read_output, by_line=True)
+    if output.attempt_files(path) or _holds_rows(path / output.ERRORS):
+        return Source(path, path, _read_unlisted)
     if path.parent.name == "llm_completions":
         return Source(path, path.parent.parent, _read_completions)
+    if (path / STAMP_FILE).exists() and (path / "base_state.json").exists():
+        return Source(path, path.parent, _read_conversation)
     if any(path.glob("events/event-*.json")):
         return Source(path, path.parent, _read_conversation)
     if _mentions(path / "events" / "0.json", b'"source"'):
         return Source(path, path.parent, _read_session)
     return None
+
+
+def benchmark_of(metadata: Event) -> str:
+    """The dataset's name. SWT-bench may be run from SWE-bench's dataset, but sets other work."""
+    dataset = str(metadata.get("dataset") or "")
+    mode = str((metadata.get("details") or {}).get("mode"))  # V0
+    if mode.startswith("swt") or "swtbench" in Path(metadata.get("prompt_path") or "").parts:
+        return dataset if "swt" in dataset.lower() else "swt-bench"
+    return dataset
 
 
 def _mentions(path: Path, *keys: bytes) -> bool:
@@ -64,39 +85,67 @@ def _is_trajectory(path: Path) -> bool:
 
 def _read_output(path: Path, span: Span = WHOLE) -> Iterator[Run | Skipped]:
     own = path.with_suffix(".report.json")
-    outcome: Callable[[str], bool | None]
+    outcome: Callable[[str], Mark | None]
     if path.name != OUTPUT and own.exists():
-        outcome = {task: mark.resolved for task, mark in swebench.read_report(own).items()}.get
+        outcome = swebench.read_report(own).get
     elif path.name == OUTPUT or list(path.parent.glob("*.jsonl")) == [path]:
         outcome = partial(_outcome, path.parent)
     else:  # the reports here may be about another file's patches
-        outcome = dict[str, bool]().get
-    return read_lines(path, partial(_run_of_row, outcome), span)
+        outcome = dict[str, Mark]().get
+    spans = [span]
+    if path.name == OUTPUT and len(output.attempt_files(path.parent)) > 1:
+        end = span.first + (span.lines or inf)
+        spans = [
+            s for s in _last_rows(path, path.stat().st_mtime_ns) if span.first <= s.first < end
+        ]
+    for part in spans:
+        yield from read_lines(path, partial(_run_of_row, outcome), part)
+    if path.name == OUTPUT and not span.offset:
+        yield from _read_unlisted(path.parent)
 
 
-def _outcome(folder: Path, task: str) -> bool | None:
-    return swebench.outcome(task, folder, folder / "eval_outputs" / task).resolved
+@lru_cache(maxsize=1)
+def _last_rows(path: Path, _changed: int) -> list[Span]:
+    """Until a sweep is over, `output.jsonl` has a row for each of the critic's attempts."""
+    return list({line.instance or line.span: line.span for line in output.lines(path)}.values())
 
 
-def _run_of_row(outcome: Callable[[str], bool | None], row: Any) -> Run:
+def _read_unlisted(folder: Path) -> Iterator[Run | Skipped]:
+    for line in output.unlisted(folder):
+        yield from read_lines(line.path, partial(_run_of_row, partial(_outcome, folder)), line.span)
+
+
+def _outcome(folder: Path, task: str) -> Mark:
+    return swebench.outcome(task, folder, folder / "eval_outputs" / task)
+
+
+def _graded(run: Run, folder: Path) -> Run:
+    mark = _outcome(folder, run.task)
+    return evolve(run, resolved=mark.resolved, error=mark.error)
+
+
+def _run_of_row(outcome: Callable[[str], Mark | None], row: Event) -> Run:
     task, result = str(row["instance_id"]), row.get("test_result") or {}
     metrics = row.get("metrics") or {}
-    events = list(_flat(row["history"] or ()))
-    reader = (SdkSteps if events and "kind" in events[0] else V0Steps)(metrics_usage(metrics))
-    steps = reader.read(events)
-    resolved = outcome(task)
-    if resolved is None:  # V0's grader also writes its result into the row
-        graded = (row.get("report") or result.get("report") or {}).get("resolved")
-        resolved = graded if isinstance(graded, bool) else None
-    stamp = result.get(STAMP) or (reader.note if isinstance(reader, V0Steps) else None)
+    history = list(_flat(row.get("history") or ()))
+    kind = SdkSteps if history and "kind" in history[0] else V0Steps
+    reader = kind(events.usage_by_response(metrics))
+    steps = reader.read(history)
+    # V0's grader and GAIA's runner also write their results into the row.
+    own = (row.get("report") or result.get("report") or {}).get("resolved", result.get("score"))
+    mark = outcome(task) or Mark()
+    results = (mark.resolved, own, False if output.is_lost(row) else None)
+    resolved = next((each for each in results if isinstance(each, bool)), None)
     return Run(
-        task=(stamp or {}).get("task") or task,
+        task=task,
         run=task,
         resolved=resolved,
+        error=mark.error or (output.is_infrastructure(row.get("error")) and not resolved),
         prompt=row.get("instruction") or reader.prompt,
         steps=steps,
-        cost=metrics.get("accumulated_cost") or None,
-    ).stamped(stamp)
+        seconds=_seconds(history),
+        **events.total_usage(metrics),
+    ).stamped(output.stamp_of(row) or getattr(reader, "stamp", None))
 
 
 def _flat(history: Iterable[Any]) -> Iterator[Event]:
@@ -105,47 +154,106 @@ def _flat(history: Iterable[Any]) -> Iterator[Event]:
         yield from item if isinstance(item, list) else [item]
 
 
+def _seconds(history: list[Event]) -> float | None:
+    """From the first event to the last, as the host's cost report measures it."""
+    try:
+        times = [datetime.fromisoformat(e["timestamp"]) for e in history if e.get("timestamp")]
+        return (max(times) - min(times)).total_seconds() or None
+    except (ValueError, TypeError):
+        return None
+
+
 def _read_conversation(folder: Path) -> Iterator[Run]:
-    state, note = read_optional(folder / "base_state.json"), read_optional(folder / NOTE)
+    state = read_optional(folder / "base_state.json")
+    tags = state.get("tags") or {}
+    stamp = read_optional(folder / STAMP_FILE) or json.loads(tags.get(output.STAMP, "{}"))
     metrics = ((state.get("stats") or {}).get("usage_to_metrics") or {}).values()
     files = sorted(folder.glob("events/event-*.json"), key=lambda f: int(f.name.split("-")[1]))
-    reader = SdkSteps(metrics_usage(*metrics))
-    steps = reader.read(map(read_json, files))
-    task = note.get("task") or (state.get("tags") or {}).get("task") or folder.name
-    yield Run(
-        task=task,
-        run=folder.name,
-        resolved=_outcome(folder.parent, task),
-        prompt=reader.prompt,
-        steps=steps,
-        cost=sum(each.get("accumulated_cost") or 0 for each in metrics) or None,
-    ).stamped(note)
-
-
-def read_optional(path: Path) -> Any:
-    return read_json(path) if path.exists() else {}
+    history = list(map(read_json, files))
+    reader = SdkSteps(events.usage_by_response(*metrics))
+    steps = reader.read(history)
+    task = stamp.get("task") or tags.get("task") or folder.name
+    run = Run(task=task, run=folder.name, prompt=reader.prompt, steps=steps)
+    run = evolve(run, seconds=_seconds(history), **events.total_usage(*metrics))
+    yield _graded(run, folder.parent).stamped(stamp)
 
 
 def _read_session(folder: Path) -> Iterator[Run]:
     files = (path for path in folder.glob("events/*.json") if path.stem.isdigit())
-    events = map(read_json, sorted(files, key=lambda path: int(path.stem)))
-    yield _v0_run(events, folder.name, folder.parent)
+    history = map(read_json, sorted(files, key=lambda path: int(path.stem)))
+    yield _v0_run(list(history), folder.name, folder.parent)
 
 
 def _read_trajectory(path: Path) -> Iterator[Run]:
-    yield _v0_run(_flat(read_json(path)), path.stem, path.parent)
+    yield _v0_run(list(_flat(read_json(path))), path.stem, path.parent)
 
 
-def _v0_run(events: Iterable[Event], name: str, folder: Path) -> Run:
+def _v0_run(history: list[Event], name: str, folder: Path) -> Run:
     reader = V0Steps()
-    steps = reader.read(events)
-    task = (reader.note or {}).get("task") or name
-    resolved = _outcome(folder, task)
-    run = Run(task=task, run=name, resolved=resolved, prompt=reader.prompt, steps=steps)
-    return run.stamped(reader.note)
+    steps = reader.read(history)
+    task = (reader.stamp or {}).get("task") or name
+    run = Run(task=task, run=name, prompt=reader.prompt, steps=steps, seconds=_seconds(history))
+    return _graded(run, folder).stamped(reader.stamp)
 
 
 def _read_completions(folder: Path) -> Iterator[Run]:
-    prompt, steps = read_completions(folder)
-    resolved = _outcome(folder.parent.parent, folder.name)
-    yield Run(task=folder.name, run=folder.name, resolved=resolved, prompt=prompt, steps=steps)
+    """The last attempt in a folder that has a file for each request, with the messages so far.
+
+    The newest file would do, but for usage and for the steps that a condenser has dropped.
+    """
+    prompt = ""
+    steps: list[Step] = []
+    for path in sorted(folder.glob("*.json"), key=lambda path: _TIME.findall(path.name)):
+        log = read_json(path)
+        messages = log.get("fncall_messages") or log.get("raw_messages") or log["messages"]
+        if messages[0]["role"] != "system" or "response" not in log:  # a condenser's, or failed
+            continue
+        history = [_chat_step(*turn) for turn in chat.turns(messages)]
+        known = _last_index(history[-1], steps) if history else None
+        if known is None:
+            prompt, steps = chat.prompt_of(messages), history
+        else:
+            seen = history[-1]
+            steps[known:] = [
+                evolve(steps[known], observation=seen.observation, exit_code=seen.exit_code)
+            ]
+        response = log.get("fncall_response") or log["response"]
+        step = _chat_step(response["choices"][0]["message"], [])
+        usage = events.response_usage(response) | {"cost": log.get("cost") or None}
+        steps.append(evolve(step, **usage))
+    if not steps:
+        raise ValueError("holds no completion log of an agent")
+    prompt = task[1] if (task := _TEXT_TASK.search(prompt)) else prompt
+    run = Run(task=folder.name, run=folder.name, prompt=prompt, steps=tuple(steps))
+    yield _graded(run, folder.parent.parent)
+
+
+def _chat_step(response: chat.Message, replies: list[chat.Message]) -> Step:
+    step = chat.step_of(response, ())
+    results = [chat.text_of(reply.get("content")) for reply in replies if reply["role"] == "tool"]
+    if not step.calls and (call := _TEXT_CALL.search(step.thought)):
+        arguments = {name: value.strip() for name, value in _TEXT_ARGUMENT.findall(call[2])}
+        step = Step(thought=step.thought[: call.start()].strip(), calls=[Call(call[1], arguments)])
+        said = (chat.text_of(reply.get("content")) for reply in replies)
+        results = [found[1] for found in map(_TEXT_RESULT.match, said) if found]
+    code = first_failure([int(found[-1]) for found in map(_EXIT_CODE.findall, results) if found])
+    calls = map(events.without_notes, step.calls)
+    return evolve(step, calls=calls, observation=chat.join(results), exit_code=code)
+
+
+def _last_index(wanted: Step, steps: list[Step]) -> int | None:
+    """Where the same response last stands in `steps`."""
+    calls = list(map(_as_text, wanted.calls))
+    for index, step in reversed(list(enumerate(steps))):
+        same = list(map(_as_text, step.calls)) == calls
+        if same and (calls or step.thought.endswith(wanted.thought)):
+            return index
+    return None
+
+
+def _as_text(call: Call) -> tuple[str, dict[str, str]]:
+    """A call that was written as text has lost the types of its arguments."""
+    return call.tool, {
+        name: (value if isinstance(value, str) else json.dumps(value)).strip().lower()
+        for name, value in call.arguments.items()
+    }

@@ -1,25 +1,33 @@
-"""A benchmark's output folder: which rows are ready to grade, and setting stopped ones aside."""
+"""A benchmark's output folder: which row stands for each instance, and reopening instances."""
 
 from __future__ import annotations
 
 import json
 import re
-import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from glob import escape
 from pathlib import Path
 from typing import Any
 
-from earlyeval_adapter.errors import InputError
-from earlyeval_adapter.runs.files import replacing
-from earlyeval_adapter.runs.swebench import read_report
-from earlyeval_openhands.logs import OUTPUT, STAMP, attempt_file, read_optional
+from attrs import frozen
 
-SET_ASIDE = "earlyeval-reopened"
+from earlyeval_adapter.hosts import InputError, set_aside
+from earlyeval_adapter.runs.files import Span, read_json, replacing
+from earlyeval_adapter.runs.swebench import read_report
+from earlyeval_openhands.events import Event
+
+OUTPUT = "output.jsonl"
+ERRORS = "output_errors.jsonl"
+REOPENED = "earlyeval-reopened"
+#: The key of our stamp in a row's `test_result`, and in a remote conversation's tags.
+STAMP = "earlyeval"
 
 _INSTANCE = re.compile(rb'"instance_id":\s*("(?:[^"\\]|\\.)*")')
-# The graders reuse a mark that they find, and a new run would overwrite the rest.
-_FILES_OF_INSTANCE = (
+# How the SDK and V0 word the failures that are the agent's own.
+_AGENT_FAILED = re.compile(r"stuck|max(imum)?[ _]?(iteration|budget)|ContextWindow", re.IGNORECASE)
+# The graders reuse a result that they find, and a new run would overwrite the rest.
+_FILES_OF_RUN = (
+    "{}",
     "logs/run_evaluation/*/*/{}",
     "apptainer_eval/{}",
     "eval_outputs/{}",
@@ -30,81 +38,112 @@ _FILES_OF_INSTANCE = (
 )
 
 
-def first_stamps(folder: Path) -> dict[str, dict[str, Any]]:
-    """Our stamp on each instance's first attempt."""
-    stamps = ((name, _stamp(row)) for name, row in read_rows(attempt_file(folder, 1)))
-    return {name: stamp for name, stamp in stamps if stamp}
+@frozen
+class Line:
+    """A line of a file of rows, indexed without parsing its megabytes of history."""
 
+    path: Path
+    span: Span
+    instance: str
 
-def rows(folder: Path, runs: Iterable[str]) -> dict[str, str]:
-    """The row that will stand in `output.jsonl`, for each run that has no retry to come."""
-    wanted = set(runs)
-    # V0's scripts name no limit, and write to `output.jsonl` only what is final.
-    limit = read_optional(folder / "metadata.json").get("n_critic_runs", 0)
-    best: dict[str, Any] = {}
-    final = set()
-    for attempt in range(1, limit + 1) if limit else [0]:
-        path = attempt_file(folder, attempt) if limit else folder / OUTPUT
-        for name, row in read_rows(path, wanted):
-            # The host keeps the latest row that is no error, and submits nothing without one.
-            if not (limit and row.get("error")):
-                best[name] = row
-            if attempt == limit or _stamp(row).get("final"):
-                final.add(name)
-    nothing = {"test_result": {"git_patch": ""}, "history": []}
-    return {name: json.dumps(best.get(name) or {"instance_id": name, **nothing}) for name in final}
-
-
-def reopen(folder: Path, runs: Iterable[str]) -> None:
-    """Move all that the host knows of these instances away, so that it runs them as new."""
-    names = set(runs)
-    files = {
-        path
-        for name in names
-        for pattern in _FILES_OF_INSTANCE
-        for path in folder.glob(pattern.format(escape(name)))
-    }
-    files |= {path for path in folder.glob("*.json") if _marks_any(path, names)}
-    tables = [p for p in folder.glob("output*.jsonl") if any(n in names for n, _ in _lines(p))]
-    if not (files or tables):
-        return
-    (folder / SET_ASIDE).mkdir(exist_ok=True)
-    aside = Path(tempfile.mkdtemp(prefix="", dir=folder / SET_ASIDE))
-    for path in sorted(files):
-        target = aside / path.relative_to(folder)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        path.rename(target)
-    for path in tables:
-        with replacing(path) as kept, (aside / path.name).open("wb") as moved:
-            for name, line in _lines(path):
-                (moved if name in names else kept).write(line)
-
-
-def read_rows(path: Path, wanted: Collection[str] | None = None) -> Iterator[tuple[str, Any]]:
-    for name, line in _lines(path):
-        if name and (wanted is None or name in wanted):
+    def row(self) -> Event:
+        """Empty if it is still being written or was cut off, when the host ignores it too."""
+        with self.path.open("rb") as file:
+            file.seek(self.span.offset)
             try:
-                yield name, json.loads(line)
-            except ValueError:  # still being written, or cut off by a crash: the host skips it too
-                continue
+                return dict(json.loads(file.readline()))
+            except (ValueError, TypeError):
+                return {}
 
 
-def _lines(path: Path) -> Iterator[tuple[str, bytes]]:
-    """Each line with its instance, found without parsing megabytes of history."""
-    if path.exists():
+def lines(*paths: Path) -> Iterator[Line]:
+    for path in filter(Path.is_file, paths):
         with path.open("rb") as file:
-            for line in file:
-                found = _INSTANCE.search(line)
-                yield json.loads(found[1]) if found else "", line
+            offset = 0
+            for number, text in enumerate(file, 1):
+                found = _INSTANCE.search(text)
+                yield Line(path, Span(offset, number, 1), json.loads(found[1]) if found else "")
+                offset += len(text)
 
 
-def _stamp(row: Any) -> dict[str, Any]:
+def attempt_files(folder: Path) -> list[Path]:
+    """In the order of the critic's attempts."""
+    found = folder.glob("output.critic_attempt_*[0-9].jsonl")
+    return sorted(found, key=lambda path: (len(path.name), path.name))
+
+
+def unlisted(folder: Path) -> Iterator[Line]:
+    """The best row of each instance that `output.jsonl` lacks, and any line that names none.
+
+    The host leaves errors out of that file, and may write it only when the sweep is over.
+    """
+    listed = {line.instance for line in lines(folder / OUTPUT)}
+    found: dict[str, list[Line]] = {}
+    for line in lines(folder / ERRORS, *attempt_files(folder)):
+        if not line.instance:
+            yield line
+        elif line.instance not in listed:
+            found.setdefault(line.instance, []).append(line)
+    for attempts in found.values():
+        yield max(reversed(attempts), key=lambda line: _rank(line.row()))
+
+
+def _rank(row: Event) -> tuple[bool, bool]:
+    return bool(row), not row.get("error")
+
+
+def stamp_of(row: Event) -> dict[str, Any]:
     return (row.get("test_result") or {}).get(STAMP) or {}
 
 
-def _marks_any(path: Path, names: set[str]) -> bool:
-    """Whether this is a report with marks on their half-done patches."""
+def is_lost(row: Event) -> bool:
+    """The instance raised on every try. No grader sees it, and the host counts it as failed."""
+    return bool(row.get("error")) and not row.get("history")
+
+
+def is_infrastructure(error: object) -> bool:
+    return bool(error) and not _AGENT_FAILED.search(str(error))
+
+
+def read_optional(path: Path) -> Any:
+    return read_json(path) if path.exists() else {}
+
+
+def rows(folder: Path, runs: Iterable[str]) -> dict[str, str]:
+    """For `--grade`: the row that will stand in `output.jsonl`, once no retry can replace it."""
+    wanted = set(runs)
+    # V0's scripts name no limit, and write to `output.jsonl` only what is final.
+    limit = read_optional(folder / "metadata.json").get("n_critic_runs", 0)
+    best: dict[str, Event] = {}
+    final = set()
+    for line in lines(*attempt_files(folder) if limit else [folder / OUTPUT]):
+        if line.instance in wanted and (row := line.row()):
+            if not is_lost(row):
+                best[line.instance] = row
+            if not limit or line.path.stem.endswith(f"_{limit}") or stamp_of(row).get("final"):
+                final.add(line.instance)
+    return {name: json.dumps(row) for name, row in best.items() if name in final}
+
+
+def reopen(folder: Path, runs: Iterable[str]) -> None:
+    """Move all that the host knows of these runs away, so that it runs them as new."""
+    names = set(runs)
+    patterns = (pattern.format(escape(name)) for name in names for pattern in _FILES_OF_RUN)
+    files = {path for pattern in patterns for path in folder.glob(pattern)}
+    files |= {path for path in folder.glob("*.json") if _grades_any(path, names)}
+    tables = {line.path for line in lines(*folder.glob("output*.jsonl")) if line.instance in names}
+    if not (files or tables):
+        return
+    aside = set_aside(files, folder, folder / REOPENED)
+    for path in tables:
+        with replacing(path) as kept, path.open("rb") as old, replacing(aside / path.name) as moved:
+            for line, text in zip(lines(path), old, strict=True):
+                (moved if line.instance in names else kept).write(text)
+
+
+def _grades_any(path: Path, names: Collection[str]) -> bool:
+    """Whether this is a report that graded their empty or half-done patches."""
     try:
-        return not names.isdisjoint(read_report(path))
+        return any(name in names for name in read_report(path))
     except InputError:
         return False

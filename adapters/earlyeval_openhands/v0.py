@@ -16,7 +16,7 @@ from openhands.events.serialization import event_to_dict
 from earlyeval_adapter import Monitor, Step, Watch
 from earlyeval_adapter.live.monitor import launched
 from earlyeval_adapter.live.patch import around, require
-from earlyeval_openhands.events_v0 import MARK, V0Steps
+from earlyeval_openhands.events import STAMP_PREFIX, V0Steps
 from earlyeval_openhands.host import HOST, Slot, llm_settings, scope
 
 
@@ -104,7 +104,7 @@ class _Watcher:
         # A resumed agent would read the note, so there is none unless it changes the score.
         matters = note["stopped"] or note["finish_chance"] < 1
         if matters and self._controller.get_agent_state() != AgentState.RUNNING:
-            event = AgentThinkObservation(MARK + json.dumps(note))
+            event = AgentThinkObservation(STAMP_PREFIX + json.dumps(note))
             self._controller.event_stream.add_event(event, EventSource.ENVIRONMENT)
 
 

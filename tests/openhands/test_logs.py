@@ -5,8 +5,7 @@ import pytest
 from earlyeval_adapter.runs.read import read_sweeps
 from earlyeval_adapter.schema import Call
 from earlyeval_adapter.testing.llm import reply
-from earlyeval_openhands.events import SdkSteps
-from earlyeval_openhands.events_v0 import V0Steps
+from earlyeval_openhands.events import SdkSteps, V0Steps
 
 
 def said(source, text):
@@ -151,6 +150,77 @@ def test_completion_logs_keep_the_steps_that_a_condenser_dropped(tmp_path):
     write(folder / "model-1700000001.9.json", {"messages": start[1:], "response": {}})
     steps = read(tmp_path)["t"].steps
     assert [(step.input_tokens, step.exit_code) for step in steps] == [(1, 2), (2, 2), (3, None)]
+
+
+def lost(task, why):
+    return {"instance_id": task, "attempt": 1, "test_result": {}, "history": [], "error": why}
+
+
+def test_instances_that_raised_are_failures_and_only_outages_are_errors(tmp_path):
+    errors = [lost("down", "Image not found"), lost("looped", "Remote conversation got stuck")]
+    write(tmp_path / "output.jsonl", row("passed"), row("recovered"))
+    write(tmp_path / "output_errors.jsonl", *errors, *errors, lost("recovered", "Timed out"))
+    report = {"resolved_ids": ["passed", "recovered"], "incomplete_ids": ["down", "looped"]}
+    write(tmp_path / "output.report.json", report)
+    for path in (tmp_path, tmp_path / "output.jsonl"):
+        assert {task: (run.resolved, run.error) for task, run in read(path).items()} == {
+            "passed": (True, False),
+            "recovered": (True, False),
+            "down": (False, True),
+            "looped": (False, False),
+        }
+
+
+@pytest.mark.parametrize("appended", [False, True])
+def test_an_unfinished_sweep_has_each_instances_latest_sound_row(appended, tmp_path):
+    first = [row("once", attempt=1), row("twice", attempt=1), row("crashed", attempt=1)]
+    second = [row("twice", 2, attempt=2), lost("crashed", "Timed out")]
+    write(tmp_path / "output.critic_attempt_1.jsonl", *first)
+    write(last := tmp_path / "output.critic_attempt_2.jsonl", *second)
+    last.write_text(last.read_text() + json.dumps(row("cut"))[:40])
+    if appended:
+        write(tmp_path / "output.jsonl", *first, second[0])
+    (sweep,) = read_sweeps([tmp_path], lambda run: len(run.steps))
+    assert {run.task: n for run, n in sweep.runs} == {"once": 1, "twice": 2, "crashed": 1}
+    assert [skipped.path for skipped in sweep.skipped] == [f"{last}:3"]
+
+
+def test_the_hosts_totals_count_requests_that_are_no_step(tmp_path):
+    total = {"prompt_tokens": 500, "cache_read_tokens": 100, "completion_tokens": 20}
+    saved = row("t", metrics={"accumulated_token_usage": total})
+    saved["history"][0]["timestamp"] = "2026-01-01T10:00:00"
+    saved["history"][-1]["timestamp"] = "2026-01-01T10:01:30"
+    write(tmp_path / "output.jsonl", saved)
+    run = read(tmp_path)["t"]
+    assert (run.input_tokens, run.cached_tokens, run.output_tokens) == (500, 100, 20)
+    assert run.seconds == 90
+
+
+def test_a_v0_plain_message_takes_the_next_usage_in_the_metrics():
+    message = {"source": "agent", "action": "message", "args": {"content": "Well?"}}
+    named = {"tool_call_metadata": {"model_response": {"id": "b"}}}
+    usage = {name: {"input_tokens": count} for count, name in enumerate("abc", 1)}
+    steps = V0Steps(usage).read([message, PAIRS[1][0] | named, PAIRS[1][1], message])
+    assert [step.input_tokens for step in steps] == [1, 2, 3]
+
+
+def test_completion_logs_with_calls_written_as_text(tmp_path):
+    task = "An example\n--- NEW TASK DESCRIPTION ---\nFix it\n--- END OF NEW TASK DESCRIPTION ---"
+    messages = [{"role": "system", "content": "s"}, {"role": "user", "content": task}]
+    for n in range(3):
+        message = reply("Look", ("view", {"range": [n, 9], "all": True}))
+        log = {"messages": messages, "response": {"choices": [{"message": message}]}, "cost": n + 1}
+        write(tmp_path / f"llm_completions/t/model-170000000{n}.5.json", log)
+        given = f"<parameter=range>[{n}, 9]</parameter><parameter=all>True</parameter>"
+        messages.append({"role": "assistant", "content": f"Look<function=view>{given}</function>"})
+        messages.append({"role": "user", "content": f"EXECUTION RESULT of [view]:\nseen {n}"})
+    run = read(tmp_path)["t"]
+    assert run.prompt == "Fix it"
+    assert [(s.calls[0].arguments["range"][0], s.observation, s.cost) for s in run.steps] == [
+        (0, "seen 0", 1),
+        (1, "seen 1", 2),
+        (2, "", 3),
+    ]
 
 
 @pytest.mark.parametrize(

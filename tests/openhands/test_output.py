@@ -32,7 +32,6 @@ def test_a_row_is_ready_once_no_retry_can_replace_it(tmp_path):
         "passed": "a",
         "retried": "B",
         "crashed": "c",
-        "broken": "",
     }
 
 
