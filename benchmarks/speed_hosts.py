@@ -15,7 +15,7 @@ from earlyeval_adapter import Step
 from earlyeval_adapter.runs import mini
 from earlyeval_openhands.events import SdkSteps, Steps
 from earlyeval_openhands.events_v0 import V0Steps
-from earlyeval_terminal_bench import atif
+from earlyeval_terminal_bench import steps as atif
 from earlyeval_toolathlon.steps import translate
 
 Events = list[dict[str, Any]]

@@ -19,7 +19,7 @@ from benchmarks import straightforward
 from benchmarks.speed_hosts import HOSTS, Host
 from earlyeval_adapter import Call, Monitor, Run, Step, Sweep
 from earlyeval_adapter.runs.read import read_sweeps
-from earlyeval_terminal_bench.logs import log_of
+from earlyeval_terminal_bench.steps import log_of
 
 #: Milliseconds, by what was timed.
 Times = dict[str, list[float]]

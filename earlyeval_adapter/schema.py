@@ -100,6 +100,8 @@ class Run:
     finish_chance: float = 1.0
     #: Its predicted chance of passing, when that was drawn.
     chance: float | None = None
+    #: For the user: what the reader did not understand, or had to assume.
+    note: str = ""
 
     def stamped(self, stamp: Mapping[str, Any] | None) -> Run:
         """This run, given the record that `Watch.stamp` left in the host's log."""

@@ -14,7 +14,8 @@ from typing import Any
 
 from earlyeval_adapter.errors import SetupError
 from earlyeval_adapter.live.patch import around
-from earlyeval_terminal_bench.logs import ATIF_LOG, MINI_LOG, Log, read_log
+from earlyeval_terminal_bench.saved import read_log
+from earlyeval_terminal_bench.steps import ATIF_LOG, MINI_LOG, Log
 from earlyeval_terminal_bench.tail import Tail
 from earlyeval_terminal_bench.watched import WatchedTrial
 

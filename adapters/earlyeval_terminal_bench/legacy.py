@@ -16,7 +16,7 @@ from earlyeval_adapter.live.patch import around, require
 from earlyeval_adapter.live.sweep import Sweep
 from earlyeval_adapter.live.watch import Watch
 from earlyeval_adapter.runs.files import read_json
-from earlyeval_terminal_bench import episodes
+from earlyeval_terminal_bench import saved
 from earlyeval_terminal_bench.host import HOST, TESTED, Stop, starting
 from earlyeval_terminal_bench.resume import reconcile
 
@@ -53,11 +53,11 @@ def _attach(harness: Any) -> None:
     with sweep.guard("resume"):
         again = {task.name for task in harness._dataset}  # tb repeats every attempt at these
         kept = {
-            result.parent: episodes.outcome_of(read_json(result))
+            result.parent: bool(read_json(result).get("is_resolved"))
             for result in folder.glob("*/*/results.json")
             if result.parents[1].name not in again
         }
-        reconcile(sweep, kept, episodes.read_trial)
+        reconcile(sweep, kept, saved._read_tb)
 
     def run_agent(method: Any, session: Any, trial_handler: Any, agent: Any) -> Any:
         with sweep.guard("start"):
@@ -101,7 +101,7 @@ class _Gate:
             with self._watch.guard("end"):
                 self._feed("", last=True)
                 self._watch.end()
-                stamp = handler.trial_paths.agent_logging_dir / episodes.STAMP_FILE
+                stamp = handler.trial_paths.agent_logging_dir.parent / saved.TB_STAMP
                 stamp.write_text(json.dumps(self._watch.stamp()))
 
     def _before_request(self, method: Any, chat: Any, prompt: str, paths: Any, *args: Any) -> Any:
@@ -117,5 +117,5 @@ class _Gate:
         return method(chat, prompt, paths, *args)
 
     def _feed(self, output: str, *, last: bool) -> None:
-        if self._episode and (step := episodes.step_of(self._episode, output)):
+        if self._episode and (step := saved.episode_step(self._episode, output)):
             self._watch.feed(step, last=last)

@@ -19,7 +19,7 @@ from earlyeval_adapter.text import plain
 from earlyeval_terminal_bench import installed, terminus
 from earlyeval_terminal_bench.host import HOST, TESTED, starting
 from earlyeval_terminal_bench.resume import reconcile
-from earlyeval_terminal_bench.trials import outcome_of, read_trial
+from earlyeval_terminal_bench.saved import _read_harbor, harbor_run
 from earlyeval_terminal_bench.watched import WatchedTrial
 
 # What makes one agent another. How many run at once, and where, does not.
@@ -122,7 +122,7 @@ def _attach(job: Any, monitor: Monitor) -> None:
     for sweep in {sweep for _, sweep in plans.values()}:
         with sweep.guard("resume"):
             folders = (job.job_dir / name for name, (_, its) in plans.items() if its is sweep)
-            reconcile(sweep, _marks(folders), read_trial)
+            reconcile(sweep, _marks(folders), _read_harbor)
 
     # Harbor's public events carry no agent. This is called once for each attempt at a trial.
     def setup_hooks(method: Any, trial: Any) -> None:
@@ -166,5 +166,7 @@ def _marks(folders: Iterable[Path]) -> dict[Path, bool | None]:
     marks = {}
     for folder in folders:
         with suppress(InputError):
-            marks[folder] = outcome_of(read_json(folder / "result.json"))
+            marks[folder] = harbor_run(
+                read_json(folder / "result.json") | {"agent_result": None}, ""
+            ).resolved
     return marks

@@ -11,7 +11,7 @@ from typing import Any
 
 from earlyeval_adapter.errors import SetupError
 from earlyeval_adapter.runs.files import MAX_BYTES
-from earlyeval_terminal_bench.logs import Log, log_of
+from earlyeval_terminal_bench.steps import Log, log_of
 
 
 class Tail:

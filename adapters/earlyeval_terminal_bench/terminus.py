@@ -10,8 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from earlyeval_adapter.live.patch import around, require
-from earlyeval_terminal_bench import atif
 from earlyeval_terminal_bench.host import TESTED, Stop
+from earlyeval_terminal_bench.steps import log_of
 from earlyeval_terminal_bench.watched import WatchedTrial
 
 # Summarising comes first in a step and makes three requests, but it can be switched off.
@@ -57,4 +57,5 @@ class _Gate:
             self._read += len(new)
             # Terminus says twice that it is done, and must not be stopped in between.
             last = ended or self._agent._pending_completion
-            self._watched.feed(atif.prompt_of(new), atif.steps_of(new), last=last)
+            log = log_of({"steps": new})
+            self._watched.feed(log.prompt, log.steps, last=last)

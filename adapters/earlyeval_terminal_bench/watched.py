@@ -10,7 +10,7 @@ from earlyeval_adapter.live.patch import around
 from earlyeval_adapter.live.sweep import Sweep
 from earlyeval_adapter.live.watch import Watch
 from earlyeval_adapter.schema import Step
-from earlyeval_terminal_bench.trials import STAMP, outcome_of, task_of
+from earlyeval_terminal_bench.saved import STAMP, harbor_run, task_of
 
 
 class WatchedTrial:
@@ -64,7 +64,7 @@ class WatchedTrial:
     async def _end(self, event: Any) -> None:
         with self.guard("end"):  # Harbor ends the whole job on an exception here
             result = event.result.model_dump(include={"verifier_result", "reward_valid"})
-            if (passed := outcome_of(result)) is not None:
+            if (passed := harbor_run(result, "").resolved) is not None:
                 self._started().grade(passed)
             elif self._watch:
                 self._watch.end()

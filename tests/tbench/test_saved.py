@@ -6,9 +6,7 @@ import pytest
 
 from earlyeval_adapter.runs.read import read_sweeps
 from earlyeval_adapter.schema import Call
-from earlyeval_terminal_bench.atif import steps_of
-from earlyeval_terminal_bench.feedback import result_of
-from earlyeval_terminal_bench.replies import reply_step
+from earlyeval_terminal_bench.steps import log_of, reply_step, result_of, steps_of
 
 USER = {"source": "user", "message": "Make it work."}
 
@@ -70,7 +68,8 @@ def test_a_trial_reads_in_any_version(tmp_path, version):
         ({"verifier_result": {"rewards": {"reward": 0.9}}}, False),
         ({"verifier_result": {"rewards": {"accuracy": 1}}}, True),
         ({"verifier_result": {"rewards": {"speed": 1, "reward": 0}}}, False),
-        ({"verifier_result": {"rewards": {"speed": 1, "style": 1}}}, None),
+        ({"verifier_result": {"rewards": {"speed": 1, "style": 1}}}, True),
+        ({"verifier_result": {"rewards": {"speed": 1, "style": 0.5}}}, False),
     ],
 )
 def test_the_outcome_is_the_reward_that_harbor_counts(tmp_path, result, outcome):
@@ -113,25 +112,114 @@ def test_continuations_are_followed_without_copied_context_or_summaries(tmp_path
         ("gone.json", "gone.json"),
     ],
 )
-def test_a_bad_reference_costs_only_its_trial(tmp_path, reference, reason):
+def test_a_bad_reference_costs_only_the_steps_of_its_trial(tmp_path, reference, reason):
     good = trial(tmp_path)
     bad = trial(tmp_path, "t__2", {"steps": [said("ls")], "continued_trajectory_ref": reference})
     (bad / "agent/link.json").symlink_to(good / "agent/trajectory.json")
 
-    runs, (skipped,) = read(tmp_path)
+    (first, second), _ = read(tmp_path)
 
-    assert [run.run for run in runs] == ["t__1"]
-    assert skipped.path == str(bad)
-    assert reason in skipped.reason
+    assert (len(first.steps), second.steps, second.resolved) == (1, (), True)
+    assert reason in second.note
 
 
 @pytest.mark.parametrize(
     ("text", "reason"), [("", "empty"), ('{"steps": [', "cut off"), ("{}", "has no 'steps'")]
 )
-def test_a_broken_trajectory_is_skipped_with_its_reason(tmp_path, text, reason):
-    trial(tmp_path)
-    write(trial(tmp_path, "t__2") / "agent/trajectory.json", text)
-    assert reason in read(tmp_path)[1][0].reason
+def test_a_trial_with_a_broken_log_is_read_if_it_has_a_result(tmp_path, text, reason):
+    for name in ("t__1", "t__2"):
+        write(trial(tmp_path, name) / "agent/trajectory.json", text)
+    (tmp_path / "t__2/result.json").unlink()
+
+    (run,), (skipped,) = read(tmp_path)
+
+    assert (run.resolved, run.steps) == (True, ())
+    assert reason in run.note
+    assert reason in skipped.reason
+
+
+def test_a_trial_with_no_log_has_the_totals_of_its_result(tmp_path):
+    spent = {"n_input_tokens": 90, "n_cache_tokens": 80, "n_output_tokens": 7, "cost_usd": 0.5}
+    times = {"started_at": "2026-01-02T03:04:05Z", "finished_at": "2026-01-02T03:05:06.5Z"}
+    stage = {"step_name": "s", "agent_result": spent, "agent_execution": times}
+    result = {"task_name": "t", "verifier_result": {"rewards": {"reward": 1}}}
+    write(tmp_path / "t__1/result.json", result | {"step_results": [stage, stage]})
+    write(tmp_path / "result.json", {"n_total_trials": 1, "trial_results": [result]})
+
+    (run,), _ = read(tmp_path)
+
+    assert (run.resolved, run.steps, run.note, run.cost, run.seconds) == (True, (), "", 1, 123)
+    assert (run.input_tokens, run.cached_tokens, run.output_tokens) == (180, 160, 14)
+
+
+@pytest.mark.parametrize(
+    ("spent", "expected"),
+    [
+        ({}, 500),
+        ({"n_input_tokens": 600}, 600),
+        ({"n_input_tokens": 50, "n_cache_tokens": 550}, 600),
+        ({"n_input_tokens": 50}, 100),
+    ],
+)
+def test_the_best_token_total_is_used(tmp_path, spent, expected):
+    steps = [said("ls", metrics={"prompt_tokens": 100})]
+    log = {"steps": steps, "final_metrics": {"total_prompt_tokens": 500}}
+    assert read(trial(tmp_path, log=log, agent_result=spent))[0][0].input_tokens == expected
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        ({"reward_valid": True}, (False, True)),  # the agent's own time-out
+        ({"reward_valid": False}, (True, None)),  # an outage
+        ({"reward_valid": False, "verifier_result": None}, (True, None)),
+        ({"verifier_result": None}, (True, False)),  # older releases count it as 0
+        ({"verifier_result": None, "config": {"verifier": {"disable": True}}}, (False, None)),
+    ],
+)
+def test_an_exception_counts_as_it_does_in_harbor(tmp_path, result, expected):
+    (run,), _ = read(trial(tmp_path, exception_info={"exception_type": "Any"}, **result))
+    assert (run.error, run.resolved) == expected
+
+
+@pytest.mark.parametrize("place", ["artifacts/logs/agent/trajectory.json", "agent/my.traj.json"])
+def test_a_log_is_found_elsewhere_in_its_trial(tmp_path, place):
+    (trial(tmp_path) / "agent/trajectory.json").unlink()
+    write(tmp_path / "t__1" / place, {"schema_version": "ATIF-v1.6", "steps": [said("pwd")]})
+    (run,), _ = read(tmp_path)
+    assert (run.task, run.resolved, commands(run)) == ("t", True, ["pwd"])
+
+
+def test_a_call_to_a_sub_agent_is_one_step_and_waits_for_its_result():
+    main, side = {"is_sidechain": False}, {"is_sidechain": True}
+    entries = [USER, said("delegate", observation=None, extra=main), said("grep", extra=side)]
+    log = log_of({"steps": entries})
+    assert (commands(log), log.partial) == (["delegate"], True)
+
+
+@pytest.mark.parametrize("repeated", [None, {"prompt_tokens": 9}])
+def test_the_blocks_of_one_claude_code_response_are_one_step(repeated):
+    usage = [{"prompt_tokens": 9}, repeated, {"prompt_tokens": 12}]
+    entries = [said("ls", metrics=metrics, extra={"is_sidechain": False}) for metrics in usage]
+    assert [(len(s.calls), s.input_tokens) for s in steps_of(entries)] == [(2, 9), (1, 12)]
+
+
+def test_a_user_s_turn_is_a_result_only_in_a_log_with_no_others():
+    bare, answer = said("ls", observation=None), {"source": "user", "message": "a.txt"}
+    assert [step.observation for step in steps_of([USER, bare, answer])] == ["a.txt"]
+    assert [step.observation for step in steps_of([said("ls"), bare, answer])] == ["ok", ""]
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"tool_metadata": {"exit_code": 2}},
+        {"tool_call_details": {"c": {"metadata": {"exit_code": 2}}}},
+    ],
+)
+def test_codex_s_exit_code_beside_the_text(extra):
+    observation = {"results": [{"source_call_id": "c", "content": "no"}]}
+    assert steps_of([said("ls", observation=observation, extra=extra)])[0].exit_code == 2
 
 
 @pytest.mark.parametrize("resumed", [False, True])
@@ -191,6 +279,8 @@ def test_step_costs_that_exceed_the_trial_s_are_dropped(tmp_path):
         ('{"type": "text", "text": "exit_code=1\\nno"}', 1),
         ("Exit code 4\nno", 4),
         ("no\n\n(Command exited with code 5)", 5),
+        ("Wall time: 1 seconds\nProcess exited with code 3\nOutput:\nno", 3),
+        ("Wall time: 1 seconds\nOutput:\nProcess exited with code 3\nmore", None),
         ("the child said (exit_code=9) and went on", None),
     ],
 )
@@ -226,6 +316,27 @@ def test_tb_episodes_sort_as_numbers_and_take_feedback_from_the_next_prompt(tmp_
     assert (run.task, run.resolved, run.prompt) == ("t", False, "screen 0")
     assert commands(run) == [str(n) for n in range(12)]
     assert [step.observation for step in run.steps[-3:]] == ["screen 10", "screen 11", ""]
+
+
+def test_a_tb_run_has_the_trials_that_only_its_own_results_list(tmp_path):
+    modes = {"a": "unknown_agent_error", "b": "agent_timeout", "c": "test_timeout"}
+    rows = [
+        {"task_id": task, "trial_name": f"{task}.1", "is_resolved": None, "failure_mode": mode}
+        for task, mode in modes.items()
+    ]
+    write(tmp_path / "results.json", {"results": rows})
+    write(tmp_path / "d/d.1/results.json", {"task_id": "d", "is_resolved": True})
+    write(tmp_path / "e/e.1/agent-logs/earlyeval.json", "{")
+
+    for path in (tmp_path, tmp_path / "results.json"):
+        runs, (skipped,) = read(path)
+        assert [(run.task, run.resolved, run.error) for run in runs] == [
+            ("a", False, True),
+            ("b", False, False),
+            ("c", False, True),
+            ("d", True, False),
+        ]
+        assert skipped.path.endswith("e.1")
 
 
 def test_the_corpus(corpus):

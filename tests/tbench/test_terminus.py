@@ -149,7 +149,7 @@ def test_resume_keeps_stopped_trials_until_they_are_reopened(job):
     assert records["pass-easy"].outcome is True
     assert records["stages"].usage.steps == 2 * FULL
     assert records["finishing"] == job.records["finishing"]
-    assert len(list(rig.job.parent.glob(".job.stopped/*/result.json"))) == 6
+    assert len(list(rig.job.parent.glob(".job.stopped/*/*/result.json"))) == 6
 
 
 def test_launcher_and_plugin_together_watch_once_and_each_model_is_a_sweep(new_rig):
