@@ -7,6 +7,6 @@ adapter = Adapter(
     name="mini-swe-agent",
     find=find,
     hooks={"minisweagent.agents.default": "earlyeval_mini_swe_agent.live:hook"},
-    reopen="earlyeval_mini_swe_agent.batch:reopen",
-    rows="earlyeval_mini_swe_agent.batch:rows",
+    reopen="earlyeval_mini_swe_agent.read:reopen",
+    rows="earlyeval_mini_swe_agent.read:rows",
 )

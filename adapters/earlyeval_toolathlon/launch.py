@@ -16,7 +16,7 @@ from earlyeval_adapter.runs.files import read_json
 from earlyeval_toolathlon import outcomes, place, read
 from earlyeval_toolathlon.container import SERVERS
 from earlyeval_toolathlon.hook import SIDECAR, Json
-from earlyeval_toolathlon.steps import translate
+from earlyeval_toolathlon.read import translate
 
 if TYPE_CHECKING:
     from earlyeval_adapter.live.monitor import Monitor

@@ -10,7 +10,7 @@ from earlyeval_adapter.live.monitor import launched
 from earlyeval_adapter.live.watch import Watch
 from earlyeval_toolathlon.hook import Json, describe, install
 from earlyeval_toolathlon.outcomes import open_sweep
-from earlyeval_toolathlon.steps import translate
+from earlyeval_toolathlon.read import translate
 
 
 def hook() -> None:

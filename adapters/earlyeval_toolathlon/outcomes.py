@@ -108,16 +108,14 @@ def _changed(path: Path) -> object:
 
 
 def _deliver(sweep: Sweep, folder: Path, about: Json) -> None:
-    if (resolved := read.read_result(folder)) is None:
+    if (run := read.run_in(folder)).resolved is None:
         return
     if (folder / read.LOG).exists():
-        log = read_json(folder / read.LOG)
-        if not (stamp := read.stamp_of(log)):
+        if not (stamp := read.stamp_in(folder)):
             return  # a later run, which nothing watched
-        if stamp.get("offline") and not stamp["stopped"]:
+        if stamp.get("offline"):
             # The run outlived its server, so the ledger has only a part of it, or none.
-            run = read.run_of(log, folder.name, resolved)
             watch = sweep.watch(run.task, run=about["run"], prompt=run.prompt)
             watch.catch_up(run.steps)
             watch.end(completed=True)
-    sweep.grade(about["run"], resolved)
+    sweep.grade(about["run"], run.resolved)

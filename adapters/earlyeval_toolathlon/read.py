@@ -1,24 +1,47 @@
-"""Toolathlon's dump folders, and the one-file form in which its runs are published."""
+"""Toolathlon's dump folders and published runs. Live steps are read by the same code."""
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from attrs import evolve
 
-from earlyeval_adapter.adapter import Source
+from earlyeval_adapter import Run, Source, Step
 from earlyeval_adapter.runs import chat
 from earlyeval_adapter.runs.files import peek, read_json
-from earlyeval_adapter.schema import Run
-from earlyeval_toolathlon.steps import step_of
+from earlyeval_adapter.schema import first_failure
+from earlyeval_toolathlon.hook import SIDECAR, Json
 
 LOG, RESULT, STATUS = "traj_log.json", "eval_res.json", "status.json"
+#: Where `run_parallel.py` writes a task's command, its output and how it ended.
+CONSOLE = "run.log"
 
 _PUBLISHED = re.compile(rb'\W*(?:pass": ?(?:true|false|null)\b|config".*"task_dir")', re.DOTALL)
-_TASK_DIR = re.compile(rb'"task_dir": ?"([^"]+)"')
+_TASK_DIR = re.compile(rb'(?:"task_dir": ?"|bash scripts/run_single_\w+\.sh )([^" ]+)')
+_ENDING = re.compile(rb"\] (Process ended|TIMEOUT after|ERROR:) .*\n$")
+
+# Toolathlon drops MCP's error flag, so only the wording shows a failed call.
+_ERROR = re.compile(
+    r"\s*(?:error\b|failed to |Tool \S+ not found in agent|=== EXECUTION TIMEOUT ==="
+    r'|\{\s*"(?:status": ?(?:"error"|[45]\d\d\b)|error": ?["{]))',
+    re.IGNORECASE,
+)
+# The Python tool and the terminal server each end their output with it.
+_RETURN_CODE = re.compile(r"^(?:Return code|Command completed with return code): (-?\d+)$", re.M)
+# An overlong result is cut off in the middle of its JSON string.
+_CUT_OFF = re.compile(
+    r'\[?\{"type": ?"text", ?"text": ?"((?:[^"\\\n]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+)'
+)
+
+# Wherever this ends, no JSON escape is under way.
+_NO_ESCAPE = re.compile(r"[^\\]{6}")
+#: Of a live result, this much of each end is decoded. Toolathlon's default limit is smaller.
+_END = 200_000
 
 
 def find(path: Path) -> Source | None:
@@ -26,17 +49,19 @@ def find(path: Path) -> Source | None:
         path = path.parent
     if path.is_dir():
         # Claiming a task's folder keeps its workspace and `legacy_results` from being read.
-        return Source(path, _saved_sweep(path), read_folder) if _is_task(path) else None
-    if path.suffix != ".json" or path.name == RESULT or not path.is_file():
+        named = _TASK_DIR.search(peek(path / LOG) + peek(path / CONSOLE))
+        if not (named or _is_task(path)):
+            return None
+        task_dir = named[1].decode(errors="replace") if named else f"finalpool/{path.name}"
+        return Source(path, sweep_folder(path, task_dir), read_folder)
+    if path.suffix != ".json" or path.name in (RESULT, SIDECAR) or not path.is_file():
         return None
     return Source(path, path.parent, read_published) if _PUBLISHED.match(peek(path)) else None
 
 
 def _is_task(folder: Path) -> bool:
-    return (folder / LOG).is_file() or (
-        (folder / "legacy_results").is_dir()
-        or ((folder / STATUS).is_file() and (folder / "conversation_history").is_dir())
-    )
+    known = (folder / LOG).is_file() or (folder / "legacy_results").is_dir()
+    return known or b'"preprocess":' in peek(folder / STATUS)
 
 
 def sweep_folder(folder: Path, task_dir: str) -> Path:
@@ -47,59 +72,154 @@ def sweep_folder(folder: Path, task_dir: str) -> Path:
     return folder.parent if folder.name.endswith(task) else folder
 
 
-def _saved_sweep(folder: Path) -> Path:
-    named = _TASK_DIR.search(peek(folder / LOG)) if (folder / LOG).is_file() else None
-    task_dir = named[1].decode(errors="replace") if named else f"finalpool/{folder.name}"
-    return sweep_folder(folder, task_dir)
-
-
 def read_folder(folder: Path) -> Iterator[Run]:
-    resolved = read_result(folder)
-    if (folder / LOG).exists():
-        yield run_of(read_json(folder / LOG), folder.name, resolved)
-    elif resolved is False:  # killed at its time limit, before it wrote a log
-        yield Run(task=folder.name, run=folder.name, resolved=False)
-    else:
-        raise ValueError(f"has no {LOG}: the task is running, crashed or was reopened")
+    run = run_in(folder)
+    if run.resolved is None and not (folder / LOG).exists():
+        raise ValueError(f"has no {LOG}: the task is running, was killed or was reopened")
+    yield run
 
 
 def read_published(path: Path) -> Iterator[Run]:
     log = read_json(path)
     model, _, task = path.stem.rpartition("_")  # published as <model>_<task>.json
-    yield evolve(run_of(log, task, _outcome(log)), run=path.stem, agent=model)
+    yield evolve(_run(log, task, log, {}).stamped(_stamp(log)), run=path.stem, agent=model)
 
 
-def read_result(folder: Path) -> bool | None:
-    """The outcome of the task in `folder`, or None until it has one."""
-    if (folder / RESULT).exists():
-        return _outcome(read_json(folder / RESULT))
-    if (folder / STATUS).exists() and read_json(folder / STATUS).get("running") == "timeout":
-        return False
-    return None
+def run_in(folder: Path) -> Run:
+    """The task in `folder`, as far as it has got."""
+    log = read_json(folder / LOG) if (folder / LOG).exists() else {"messages": []}
+    status, ending = _read_if_there(folder / STATUS), _ending(folder / CONSOLE)
+    if ending == b"TIMEOUT after":
+        status["running"] = "timeout"
+    run = _run(log, folder.name, _read_if_there(folder / RESULT), status)
+    if ending and run.resolved is None:  # its container or its verifier never got to work
+        run = evolve(run, resolved=False, error=True)
+    return run.stamped(stamp_in(folder, log))
 
 
-def _outcome(result: Mapping[str, Any]) -> bool | None:
-    if "pass" not in result:
-        return None
-    if result["pass"] not in (True, False, None):
-        raise ValueError(f"`pass` is {result['pass']!r}, not true, false or null")
-    # Null is a run that never reached the verifier. Toolathlon's reports count it as not passed.
-    return bool(result["pass"])
+def stamp_in(folder: Path, log: Json | None = None) -> Json | None:
+    """An agent loop that we cannot attach to writes no stamp, so the sidecar has it."""
+    stamp = _stamp(log or _read_if_there(folder / LOG))
+    return stamp or _read_if_there(folder / SIDECAR).get("stamp")
 
 
-def stamp_of(log: Mapping[str, Any]) -> Mapping[str, Any] | None:
+def _stamp(log: Json) -> Json | None:
     return (log.get("key_stats") or {}).get("earlyeval")
 
 
-def run_of(log: Mapping[str, Any], name: str, resolved: bool | None) -> Run:
+def _read_if_there(path: Path) -> Json:
+    return {**read_json(path)} if path.exists() else {}
+
+
+def _ending(console: Path) -> bytes | None:
+    if not console.is_file():
+        return None
+    with console.open("rb") as file:
+        file.seek(max(console.stat().st_size - 1000, 0))
+        found = _ENDING.search(file.read())
+    return found[1] if found else None
+
+
+def _run(log: Json, name: str, result: Json, status: Json) -> Run:
     # `config` can hold service tokens and `failure` is the verifier's output: neither is kept.
-    task = ((log.get("config") or {}).get("task_dir") or name).rpartition("/")[2]
+    config = log.get("config") or {}
+    task = (config.get("task_dir") or name).rpartition("/")[2]
+    steps = tuple(step_of(*turn) for turn in chat.turns(log["messages"]))
+    passed = result.get("pass")
+    if passed not in (True, False, None):
+        raise ValueError(f"`pass` is {passed!r}, not true, false or null")
+
+    states = (log.get("status"), status.get("preprocess"), status.get("running"))
+    timed_out = status.get("running") == "timeout"
+    # The decoupled loop reports its step cap as a crash.
+    capped = len(steps) == config.get("max_steps_under_single_turn_mode")
+    crashed = ("failed" in states or "fail" in states) and not capped
+    error = passed is None and (crashed or (timed_out and status.get("preprocess") != "done"))
     return Run(
         task=task,
         run=name if name.endswith(task) else task,
-        resolved=resolved,
+        # Toolathlon's scores count a task that never reached the verifier as not passed.
+        resolved=bool(passed) if "pass" in result or timed_out or error else None,
+        error=error,
         prompt=chat.prompt_of(log["messages"]),
-        steps=tuple(step_of(*turn) for turn in chat.turns(log["messages"])),
-        # Zero means a model with no price, or a run that hit its step cap.
-        cost=(log.get("agent_cost") or {}).get("total_cost") or None,
-    ).stamped(stamp_of(log))
+        steps=steps,
+        seconds=_seconds(log),
+        **totals(log, len(steps)),
+    )
+
+
+def totals(log: Json, steps: int) -> Json:
+    """The host's cost and tokens. It forgets them at a context reset, a crash and its step cap."""
+    spent = log.get("agent_cost") or {}
+    cost = {"cost": spent.get("total_cost") or None}  # zero for a model with no price
+    if "sdk_result" in log:  # Claude's SDK prices the whole run, but leaves out cached tokens
+        return cost
+    if spent.get("total_requests", steps) < steps:
+        return {}
+    return cost | {
+        "input_tokens": spent.get("total_input_tokens") or None,
+        "cached_tokens": spent.get("total_cached_input_tokens") or None,
+        "output_tokens": spent.get("total_output_tokens") or None,
+    }
+
+
+def _seconds(log: Json) -> float | None:
+    try:
+        began, ended = (
+            datetime.fromisoformat(log[key]) for key in ("initial_run_time", "completion_time")
+        )
+    except (KeyError, TypeError, ValueError):  # null or "unknown" if the agent never began
+        return None
+    # These are local times, so they run backwards when the clocks are changed.
+    return (ended - began).total_seconds() if began <= ended else None
+
+
+def step_of(response: chat.Message, replies: Iterable[chat.Message]) -> Step:
+    step = chat.step_of(response, ())
+    results = [_unwrap(chat.text_of(r.get("content"))) for r in replies if r["role"] == "tool"]
+    return evolve(
+        step,
+        calls=[evolve(call, tool=tool_name(call.tool)) for call in step.calls],
+        observation=chat.join(results),
+        exit_code=first_failure([_return_code(result) for result in results]),
+        error=any(_ERROR.match(result) for result in results),
+    )
+
+
+def translate(event: Mapping[str, Any]) -> Step:
+    """A live step: the messages that the log will hold for it, and the tokens that it will not."""
+    response, *replies = event["messages"]
+    replies = [reply | {"content": _ends(chat.text_of(reply.get("content")))} for reply in replies]
+    keys = ("input_tokens", "cached_tokens", "output_tokens")
+    counts: dict[str, Any] = {key: int(event[key]) for key in keys if event.get(key) is not None}
+    return evolve(step_of(response, replies), **counts)
+
+
+def tool_name(name: str) -> str:
+    """One name for `local-claim_done`, `local_claim_done` and the gateway's `gw_` form."""
+    return name.replace("-", "_").removeprefix("gw_")
+
+
+def _ends(result: str) -> str:
+    """Features read only the ends, and decoding the middle of a huge result would hold a run up."""
+    if len(result) > 3 * _END:
+        head, tail = (_NO_ESCAPE.search(result, at, at + 999) for at in (_END, len(result) - _END))
+        if head and tail:
+            return result[: head.end()] + result[tail.end() :]
+    return result
+
+
+def _unwrap(result: str) -> str:
+    """The text inside an MCP result. A local tool's output is returned as it is."""
+    if not re.match(r'\[?\{"type": ?"(?:text|image|audio|resource)"', result):
+        return result
+    try:
+        return chat.text_of(json.loads(result))
+    except ValueError:
+        cut = _CUT_OFF.match(result)
+        return json.loads(f'"{cut[1]}"', strict=False) + result[cut.end() :] if cut else result
+
+
+def _return_code(result: str) -> int | None:
+    codes = _RETURN_CODE.findall(result[-300:])
+    return int(codes[-1]) if codes else None

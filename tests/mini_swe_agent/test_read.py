@@ -6,7 +6,7 @@ import pytest
 from earlyeval_adapter import Call, Step
 from earlyeval_adapter.runs.mini import steps_of
 from earlyeval_adapter.runs.read import read_sweeps
-from earlyeval_mini_swe_agent import adapter, batch
+from earlyeval_mini_swe_agent import adapter, read
 
 SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT && git diff"
 
@@ -97,6 +97,27 @@ def test_outcomes_come_from_reports_and_a_stopped_run_has_none(tmp_path):
     assert "cut off" in sweep.skipped[0].reason
 
 
+def test_crashes_and_containers_that_never_started_are_errors(tmp_path):
+    messages = [user("Fix it.") | {"timestamp": 10.0}, said("ls") | {"extra": {"timestamp": 14.5}}]
+    config = {"model": {"model_name": "m"}}
+    for task, status in {"outage": "APIError", "too-long": "ContextWindowExceededError"}.items():
+        info = {"exit_status": status, "traceback": "...", "config": config}
+        trajectory = {"info": info, "messages": messages, "instance_id": task}
+        write(tmp_path / task / f"{task}.traj.json", trajectory)
+    tasks = ["outage", "too-long", "no-container"]
+    empty = {"model_name_or_path": "m", "model_patch": ""}
+    write(tmp_path / "preds.json", dict.fromkeys(tasks, empty))
+    write(tmp_path / "m.run.json", {"resolved_ids": [], "empty_patch_ids": tasks})
+    (tmp_path / "minisweagent.log").touch()
+
+    [sweep] = read_sweeps([tmp_path], repr)
+    assert {run.task: (run.resolved, run.error, run.seconds) for run, _ in sweep.runs} == {
+        "outage": (False, True, 4.5),
+        "too-long": (False, False, 4.5),
+        "no-container": (False, True, None),
+    }
+
+
 def test_a_reopened_run_does_not_inherit_the_stopped_runs_mark(tmp_path):
     trajectory, report = tmp_path / "a/a.traj.json", tmp_path / "model.run.json"
     write(trajectory, {"messages": []})
@@ -104,8 +125,8 @@ def test_a_reopened_run_does_not_inherit_the_stopped_runs_mark(tmp_path):
     write(report, {"resolved_ids": [], "empty_patch_ids": ["a"]})
     os.utime(report, (0, 0))
     for _ in range(2):
-        batch.reopen(tmp_path, ["a"])
-    assert batch.rows(tmp_path, ["a", "b"]) == {"b": "{}"}
+        read.reopen(tmp_path, ["a"])
+    assert read.rows(tmp_path, ["a", "b"]) == {"b": "{}"}
 
     def outcomes():
         return [run.resolved for run, _ in read_sweeps([tmp_path], repr)[0].runs]

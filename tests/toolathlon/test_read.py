@@ -5,7 +5,7 @@ import pytest
 from earlyeval_adapter.features.bounds import clip
 from earlyeval_adapter.runs.read import read_sweeps
 from earlyeval_adapter.testing.llm import reply
-from earlyeval_toolathlon.steps import step_of, translate
+from earlyeval_toolathlon.read import step_of, translate
 from tests.support import saved
 
 MESSAGES = [
@@ -44,8 +44,7 @@ def test_outcomes_are_those_of_toolathlons_own_reports(tmp_path):
     dump(split / "capped", "capped", {"pass": None})
     dump(split / "stopped", "stopped", {"pass": None}, key_stats=stamp)
     dump(split / "ungraded", "ungraded", None)
-    write(split / "timed-out/status.json", {"running": "timeout"})
-    (split / "timed-out/conversation_history").mkdir()
+    write(split / "timed-out/status.json", {"preprocess": "done", "running": "timeout"})
 
     runs = saved(tmp_path / "dumps")
     assert {task: run.resolved for task, run in runs.items()} == {
@@ -57,7 +56,40 @@ def test_outcomes_are_those_of_toolathlons_own_reports(tmp_path):
         "timed-out": False,
     }
     assert (runs["stopped"].stopped, runs["stopped"].finish_chance) == (True, 0.1)
+    assert not any(run.error for run in runs.values())
     assert "SECRET" not in repr(runs)
+
+
+def test_tasks_lost_to_infrastructure_are_errors_that_count_as_not_passed(tmp_path):
+    split = tmp_path / "dumps/finalpool"
+    dump(split / "outage", "outage", {"pass": None}, status="failed")
+    write(split / "unprepared/status.json", {"preprocess": "fail", "running": None})
+    write(split / "slow-to-prepare/status.json", {"preprocess": "running", "running": "timeout"})
+    for task, last in {"no-container": "[now] Process ended with code: 125", "killed": ""}.items():
+        (split / task).mkdir()
+        command = f"[now] Command: bash scripts/run_single_containerized.sh finalpool/{task} full"
+        (split / task / "run.log").write_text(f"{command}\n{last}\n")
+    capped = {"task_dir": "finalpool/capped", "max_steps_under_single_turn_mode": 2}
+    dump(split / "capped", "capped", {"pass": None}, status="failed", config=capped)
+
+    [sweep] = read_sweeps([tmp_path], repr)
+    assert {run.resolved for run, _ in sweep.runs} == {False}
+    errors = {run.task for run, _ in sweep.runs if run.error}
+    assert errors == {"outage", "unprepared", "slow-to-prepare", "no-container"}
+    assert (len(sweep.runs), [one.path for one in sweep.skipped]) == (5, [str(split / "killed")])
+
+
+@pytest.mark.parametrize(
+    ("requests", "totals"), [(2, (0.5, 900, 700, 30)), (1, (None,) * 4), (0, (None,) * 4)]
+)
+def test_the_hosts_totals_are_taken_if_they_cover_every_step(tmp_path, requests, totals):
+    spent = {"total_cost": 0.5, "total_input_tokens": 900, "total_cached_input_tokens": 700}
+    spent |= {"total_output_tokens": 30, "total_requests": requests}
+    times = {"initial_run_time": "2026-01-01 23:59:00", "completion_time": "2026-01-02 00:01:00"}
+    dump(tmp_path / "a", "a", {"pass": True}, agent_cost=spent, **times)
+    run = saved(tmp_path)["a"]
+    assert (run.cost, run.input_tokens, run.cached_tokens, run.output_tokens) == totals
+    assert run.seconds == 120
 
 
 def test_earlier_attempts_and_workspaces_are_not_runs(tmp_path):
