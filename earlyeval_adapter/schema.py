@@ -63,6 +63,8 @@ class Step:
             raise ValueError("exit_code is not a whole number")
         for call in self.calls:
             _check_text(call, "tool")
+            if not isinstance(call.arguments, Mapping):
+                raise ValueError("a call's arguments are not an object")
             if _deeper(call.arguments, MAX_DEPTH):
                 raise ValueError(f"a call's arguments nest deeper than the limit of {MAX_DEPTH}")
 
@@ -81,6 +83,8 @@ class Run:
     steps: tuple[Step, ...] = ()
     #: Scaffold and model, where the log says. A folder that mixes them is split by it.
     agent: str = ""
+    #: The dataset's name, where the log says. Two benchmarks may use the same task ids.
+    benchmark: str = ""
     #: The host's digest of the task's definition.
     checksum: str | None = None
     #: The host's own totals for the whole run. They outrank the sums of its steps.
@@ -100,7 +104,7 @@ class Run:
     finish_chance: float = 1.0
     #: Its predicted chance of passing, when that was drawn.
     chance: float | None = None
-    #: For the user: what the reader did not understand, or had to assume.
+    #: For the user: what the reader did not understand or had to assume. It is not saved.
     note: str = ""
 
     def stamped(self, stamp: Mapping[str, Any] | None) -> Run:
@@ -117,7 +121,7 @@ class Run:
         )
 
     def check(self) -> None:
-        _check_text(self, "task", "run", "prompt", "agent")
+        _check_text(self, "task", "run", "prompt", "agent", "benchmark", "note")
         if self.checksum is not None:
             _check_text(self, "checksum")
         _check_numbers(self, "cost", "seconds", "chance", "step_count")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from itertools import chain, zip_longest
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -251,8 +251,7 @@ def _documents(path: Path, within: Path) -> Iterator[Any]:
 def _read_episodes(logs: Path) -> Log:
     folders = sorted(logs.glob("episode-*"), key=lambda f: int(f.name.removeprefix("episode-")))
     prompts = [_text(folder / "prompt.txt") for folder in folders]
-    pairs = zip_longest(folders, prompts[1:], fillvalue="")
-    steps = list(filter(None, (episode_step(Path(folder), str(text)) for folder, text in pairs)))
+    steps = list(filter(None, map(episode_step, folders, [*prompts[1:], ""])))
     if steps and not any(step.calls or step.error for step in steps):
         raise InputError("its episodes are not Terminus's, the only ones that can be read")
     return Log(prompts[0] if prompts else "", steps)

@@ -5,9 +5,14 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 import click
+from attrs import asdict
 
 from earlyeval_adapter.cli import _options, _show
-from earlyeval_adapter.text import plain
+from earlyeval_adapter.runs.common import to_json
+from earlyeval_adapter.runs.files import replacing
+from earlyeval_adapter.runs.read import read_sweeps
+from earlyeval_adapter.schema import Run
+from earlyeval_adapter.text import plain, plural
 
 
 @click.command()
@@ -16,16 +21,9 @@ from earlyeval_adapter.text import plain
 @_options.json_option
 def convert(paths: tuple[Path, ...], output: Path, as_json: bool) -> None:
     """Write saved runs in the common schema, a run a line."""
-    from attrs import asdict
-
-    from earlyeval_adapter.runs.common import to_json
-    from earlyeval_adapter.runs.files import replacing
-    from earlyeval_adapter.runs.read import read_sweeps
-    from earlyeval_adapter.schema import Run
-
     _options.refuse_to_overwrite(output, paths)
     # A sweep's name is known only once all its runs are read, so they wait on disk.
-    with TemporaryFile() as waiting:
+    with replacing(output) as file, TemporaryFile() as waiting:
 
         def set_down(run: Run) -> int:
             offset = waiting.tell()
@@ -33,15 +31,19 @@ def convert(paths: tuple[Path, ...], output: Path, as_json: bool) -> None:
             return offset
 
         sweeps = read_sweeps(paths, set_down, ignore=output)
-        with replacing(output) as file:
-            for run, offset in (item for sweep in sweeps for item in sweep.runs):
-                waiting.seek(offset)
-                row = json.loads(waiting.readline()) | {"sweep": run.sweep}
-                file.write(json.dumps(row).encode() + b"\n")
+        for run, offset in (item for sweep in sweeps for item in sweep.runs):
+            waiting.seek(offset)
+            row = json.loads(waiting.readline()) | {"sweep": run.sweep, "run": run.run}
+            file.write(json.dumps(row).encode() + b"\n")
     runs = sum(len(sweep.runs) for sweep in sweeps)
-    _show.say_skipped(run for sweep in sweeps for run in sweep.skipped)
+    skipped = [run for sweep in sweeps for run in sweep.skipped]
+    notes = [note for sweep in sweeps for note in sweep.notes]
+    for note in notes:
+        click.echo(plain(note), err=True)
+    _show.say_skipped(skipped)
     if as_json:
-        skipped = [asdict(skipped) for sweep in sweeps for skipped in sweep.skipped]
-        _show.print_json({"path": str(output), "runs": runs, "skipped": skipped})
+        listed = [asdict(run) for run in skipped]
+        _show.print_json({"path": str(output), "runs": runs, "skipped": listed, "notes": notes})
     else:
-        click.echo(f"Wrote {runs} runs of {len(sweeps)} sweeps to {plain(output)}.")
+        written = f"{plural(runs, 'run')} of {plural(len(sweeps), 'sweep')}"
+        click.echo(f"Wrote {written} to {plain(output)}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from functools import cache
 from itertools import count
@@ -21,16 +22,11 @@ FORMAT = 1
 
 
 def find(path: Path, *, named: bool = False) -> Source | None:
-    """A file in the common schema. One that the user `named` gets the benefit of the doubt."""
-    if not path.is_file():
-        return None
-    if named or (path.suffix == ".jsonl" and _looks_like_ours(peek(path))):
+    """A file in the common schema. One that the user `named` may have any suffix."""
+    start = peek(path, 2**24 if named else 2**16) if named or path.suffix == ".jsonl" else b""
+    if re.search(rb'"format":\s*"?\d', start) and re.search(rb'"(sweep|task|steps)":', start):
         return Source(path, path, read, by_line=True)
     return None
-
-
-def _looks_like_ours(start: bytes) -> bool:
-    return b'"format"' in start and any(key in start for key in (b'"sweep"', b'"task"', b'"steps"'))
 
 
 def read(path: Path, span: Span = WHOLE) -> Iterator[Run | Skipped]:
@@ -55,6 +51,7 @@ def to_json(value: Run | Step) -> dict[str, Any]:
     row: dict[str, Any] = _converter().unstructure(value)
     if isinstance(value, Step):
         return row
+    row.pop("note", None)
     head = {"format": FORMAT, "sweep": value.sweep, "task": value.task, "run": value.run}
     return {**head, "resolved": value.resolved, "prompt": value.prompt, "steps": [], **row}
 

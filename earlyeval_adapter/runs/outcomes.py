@@ -6,13 +6,15 @@ import csv
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import IO
 from unicodedata import normalize
 
 from earlyeval_adapter.adapter import Source
 from earlyeval_adapter.errors import InputError
-from earlyeval_adapter.runs.files import MAX_BYTES, peek, reason
+from earlyeval_adapter.runs.files import MAX_BYTES, UNREADABLE, LogPath, peek, reason
 from earlyeval_adapter.schema import Run, task_key
 
 SUFFIXES = (".csv", ".tsv")
@@ -41,7 +43,7 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 
 def find(path: Path, *, named: bool = False) -> Source | None:
     """A results table. A CSV file that the user `named` is taken for one, to say what it lacks."""
-    if not (named or path.suffix.lower() in SUFFIXES) or not path.is_file():
+    if not (named or path.suffix.lower() in SUFFIXES) or "json" in path.suffix or path.is_dir():
         return None
     lines = peek(path, 2**16).decode("utf-8-sig", "replace").splitlines()
     if _header(lines, _REQUIRED) or (named and path.suffix.lower() in SUFFIXES):
@@ -56,11 +58,13 @@ def read_table(path: Path, *, needs_agent: bool = True) -> list[Run]:
     """
     csv.field_size_limit(MAX_BYTES)
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
+        with LogPath(path).without_gz().open(encoding="utf-8-sig", newline="") as file:
             runs = list(_runs(file, path, _REQUIRED if needs_agent else _REQUIRED[1:]))
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: not UTF-8 text. Save it as CSV UTF-8") from error
-    except OSError as error:
+    except InputError:
+        raise
+    except UNREADABLE as error:
         raise InputError(f"{path}: {reason(error)}") from error
     if not runs:
         raise InputError(f"{path}: has a header but no outcomes")
@@ -78,15 +82,16 @@ def read_outcomes(path: Path) -> dict[str, dict[str, tuple[int, int]]]:
     return dict(outcomes)
 
 
-def _runs(file: Iterator[str], path: Path, required: tuple[str, ...]) -> Iterator[Run]:
-    top = list(islice(file, _HEADER_LINES))
+def _runs(file: IO[str], path: Path, required: tuple[str, ...]) -> Iterator[Run]:
+    lines = iter(partial(file.readline, MAX_BYTES + 1), "")
+    top = list(islice(lines, _HEADER_LINES))
     if not (header := _header(top, required)):
         columns = f"{', '.join(required[:-1])} and {required[-1]}"
         raise InputError(f"{path}: needs a header with the columns {columns}")
     above, delimiter = header
-    rows = csv.reader(chain(top[above:], file), delimiter=delimiter, skipinitialspace=True)
+    rows = csv.reader(chain(top[above:], lines), delimiter=delimiter, skipinitialspace=True)
     spellings: dict[str, str] = {}
-    stem = path.stem
+    stem = Path(path.name.removesuffix(".gz")).stem
     try:
         names = _names(first := next(rows))
         places = _places(names)

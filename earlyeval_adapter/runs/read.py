@@ -1,116 +1,130 @@
-"""From paths to sweeps: find the sources, read them in parallel, and name the result."""
+"""From paths to sweeps: read the sources in parallel, keep each run once, and name the result."""
 
 from __future__ import annotations
 
-import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from attrs import evolve, frozen
 
-from earlyeval_adapter.adapter import Source, adapters
+from earlyeval_adapter.adapter import Source
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.parallel import parallel_map
-from earlyeval_adapter.runs import common, outcomes
-from earlyeval_adapter.runs.files import UNREADABLE, reason, spans
-from earlyeval_adapter.schema import Run, Skipped
+from earlyeval_adapter.runs.files import UNREADABLE, reason, spans, stored
+from earlyeval_adapter.runs.find import Finder
+from earlyeval_adapter.runs.outcomes import read_table
+from earlyeval_adapter.schema import Run, Skipped, task_key
+from earlyeval_adapter.text import digest, plural
 
 T = TypeVar("T")
 
 #: Starting workers takes about a second, which fewer sources and bytes than these never win back.
 _MANY_SOURCES = 200
 _MANY_BYTES = 30 * 2**20
+#: Steps with this many different words are not the same in two sweeps by chance. Set by judgement.
+_DISTINCTIVE_WORDS = 150
 
 
 @frozen
 class SavedSweep(Generic[T]):
     name: str
-    #: Each run without its prompt and steps, beside what `digest` made of the whole run.
+    #: Each run without its prompt and steps, beside what `reduce_run` made of the whole run.
     runs: list[tuple[Run, T]]
     skipped: list[Skipped]
 
+    @property
+    def notes(self) -> list[str]:
+        """What the readers did not understand or had to assume, once for each cause."""
+        runs = defaultdict(list)
+        for run, _ in self.runs:
+            if run.note:
+                runs[run.note].append(run.run)
+        return [
+            f"{self.name}: {plural(len(names), 'run')}, such as {names[0]}: {note}"
+            for note, names in runs.items()
+        ]
+
+
+class _Read(NamedTuple, Generic[T]):
+    run: Run
+    reduced: T
+    #: Equal for two copies of a run.
+    identity: Hashable
+    #: No other run could have this identity by chance.
+    distinctive: bool
+
+
+class _Group(NamedTuple):
+    """A sweep before it is named."""
+
+    #: The folder or file that stands for it.
+    home: Path
+    #: The name that its runs give, if they give one.
+    named: str = ""
+    #: Set only where one home mixes agents.
+    agent: str = ""
+
+    def name(self, depth: int) -> str:
+        last = self.home.stem if self.home.is_file() and not self.named else self.home.name
+        parts = [*self.home.parts[1:-1], last, *filter(None, [self.named])]
+        return "/".join(parts[-depth:]) + (f" ({self.agent})" if self.agent else "")
+
+
+_Groups = dict[_Group, list[_Read[T]]]
+_Skips = dict[Path, list[Skipped]]
+
 
 def read_sweeps(
-    paths: Iterable[Path], digest: Callable[[Run], T], *, jobs: int = 1, ignore: Path | None = None
+    paths: Iterable[Path],
+    reduce_run: Callable[[Run], T],
+    *,
+    jobs: int = 1,
+    ignore: Path | None = None,
 ) -> list[SavedSweep[T]]:
-    """Read every run under `paths`. Only its digest is kept, so the logs need not fit in memory."""
+    """Read every run under `paths`. Only what `reduce_run` returns is kept of a run's text."""
     paths = list(paths)
-    unique = {source.path.resolve(): source for path in paths for source in _sources(path)}
-    sources = [source for real, source in unique.items() if real != (ignore and ignore.resolve())]
-    sizes = (source.path.stat().st_size for source in sources if source.path.is_file())
-    large = len(sources) >= _MANY_SOURCES or sum(sizes) >= _MANY_BYTES
-    sources.sort(key=lambda source: source.read is not outcomes.read_table)
-    sources = [part for source in sources for part in _parts(source)]
-    results = parallel_map(_read, sources, digest, jobs=jobs if large else 1, label="Reading")
-
-    runs: dict[tuple[Path, str], dict[tuple[str, str, str], tuple[Run, T]]] = defaultdict(dict)
-    skipped: dict[Path, list[Skipped]] = defaultdict(list)
-    homes: dict[str, Path] = {}
-    repeats: Counter[tuple[str, str, str]] = Counter()
-    for source, items in zip(sources, results, strict=True):
-        for item in items:
-            if isinstance(item, Skipped):
-                if skipped[source.sweep][-1:] != [item]:  # every part of a file may fail alike
-                    skipped[source.sweep].append(item)
-                continue
-            run = item[0]
-            # A sweep that its runs name is one sweep, however many files they are spread over.
-            home = homes.setdefault(run.sweep, source.sweep) if run.sweep else source.sweep
-            sweep, key = runs[home, run.sweep], (run.agent, run.task, run.run)
-            if key in sweep and source.read is outcomes.read_table:
-                # Every row of a table is an attempt, whatever its `run` says.
-                repeats[key] += 1
-                item = evolve(run, run=f"{run.run}#{repeats[key] + 1}"), item[1]
-                key = (run.agent, run.task, item[0].run)
-            elif key in sweep:
-                why = f"run {run.run} appears twice; the later one is used"
-                skipped[home].append(Skipped(str(source.path), why))
-            sweep[key] = item
-    if not runs:
-        first = next((s for listed in skipped.values() for s in listed), None)
-        if first:
-            raise InputError(f"no run could be read. {first.path}: {first.reason}")
-        raise InputError(f"{', '.join(map(str, paths))}: holds no runs in any known format")
-
-    groups = [
-        (folder, named, agent, items)
-        for (folder, named), found in runs.items()
-        for agent, items in _by_agent(list(found.values())).items()
-    ]
-    groups += [(folder, "", "", []) for folder in skipped.keys() - {key[0] for key in runs}]
-    sweeps = [
-        SavedSweep(name, [(_in(name, r), d) for r, d in items], skipped.pop(folder, []))
-        for name, (folder, _, _, items) in zip(_names([g[:3] for g in groups]), groups, strict=True)
-    ]
+    skipped: _Skips = defaultdict(list)
+    with Finder() as finder:
+        sources = _sources(finder, paths, ignore, skipped)
+        sizes = (source.path.stat().st_size for source in sources if source.path.is_file())
+        large = len(sources) >= _MANY_SOURCES or sum(sizes) >= _MANY_BYTES
+        parts = [part for source in sources for part in _parts(source)]
+        results = parallel_map(_read, parts, reduce_run, jobs=jobs if large else 1, label="Reading")
+        groups = _grouped(zip(parts, results, strict=True), skipped)
+        tables = {source.sweep for source in sources if source.read is read_table}
+        groups = _without_copies(groups, tables, skipped)
+        for listed in skipped.values():
+            listed[:] = [Skipped(finder.shown(s.path), finder.shown(s.reason)) for s in listed]
+        if not groups:
+            if first := next((s for listed in skipped.values() for s in listed), None):
+                raise InputError(f"no run could be read. {first.path}: {first.reason}")
+            raise InputError(f"{', '.join(map(str, paths))}: holds no runs in any known format")
+        groups |= {_Group(home): [] for home in skipped.keys() - {group.home for group in groups}}
+        sweeps = [
+            SavedSweep(name, [_in(name, read) for read in reads], skipped.pop(group.home, []))
+            for name, (group, reads) in zip(_names(list(groups)), groups.items(), strict=True)
+        ]
     return sorted(sweeps, key=lambda sweep: sweep.name)
 
 
-def _in(sweep: str, run: Run) -> Run:
-    return run if run.sweep == sweep else evolve(run, sweep=sweep)
-
-
-def _sources(path: Path) -> Iterator[Source]:
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder")
-    try:
-        yield from _walk(Path(os.path.normpath(path.absolute())), set(), named=True)
-    except OSError as error:
-        raise InputError(f"{error.filename or path}: {reason(error)}") from error
-
-
-def _walk(path: Path, seen: set[Path], *, named: bool = False) -> Iterator[Source]:
-    found = next(filter(None, (adapter.find(path) for adapter in adapters().values())), None)
-    if found := found or outcomes.find(path, named=named) or common.find(path, named=named):
-        yield found
-    elif path.is_dir() and path.resolve() not in seen:  # links can loop
-        seen.add(path.resolve())
-        for child in sorted(path.iterdir()):
-            if not child.name.startswith("."):
-                yield from _walk(child, seen)
+def _sources(
+    finder: Finder, paths: list[Path], ignore: Path | None, skipped: _Skips
+) -> list[Source]:
+    """Each source once, tables first. A file that was not read is listed with the nearest sweep."""
+    found = [(path, item) for path in paths for item in finder.sources(path)]
+    sources = {stored(s.path).resolve(): s for _, s in found if isinstance(s, Source)}
+    if ignore:
+        sources.pop(ignore.resolve(), None)
+    homes = {source.sweep for source in sources.values()}
+    for path, item in found:
+        if isinstance(item, Skipped):
+            near = (folder for folder in Path(item.path).parents if folder in homes)
+            skipped[next(near, path.absolute())].append(item)
+    return sorted(sources.values(), key=lambda source: source.read is not read_table)
 
 
 def _parts(source: Source) -> list[Source]:
@@ -121,48 +135,132 @@ def _parts(source: Source) -> list[Source]:
     return [source]
 
 
-def _read(source: Source, digest: Callable[[Run], T]) -> list[tuple[Run, T] | Skipped]:
-    items: list[tuple[Run, T] | Skipped] = []
+def _read(source: Source, reduce_run: Callable[[Run], T]) -> list[_Read[T] | Skipped]:
+    """What `reduce_run` raises is our own fault and not the log's, so it is not caught."""
+    stem = source.path.stem
+    home = source.sweep.name if source.sweep.is_dir() else str(source.sweep)
+    return [
+        run
+        if isinstance(run, Skipped)
+        else _Read(_bare(run), reduce_run(run), *_identify(run, home, stem))
+        for run in _sound_runs(source)
+    ]
+
+
+def _sound_runs(source: Source) -> Iterator[Run | Skipped]:
     try:
         for run in source.read(source.path):
-            items.append(run if isinstance(run, Skipped) else _digested(source, run, digest))
+            yield run if isinstance(run, Skipped) else _checked(run, source)
     except UNREADABLE as error:
-        items.append(Skipped(str(source.path), reason(error).removeprefix(f"{source.path}: ")))
-    return items
+        path = stored(source.path)
+        yield Skipped(str(path), reason(error).removeprefix(f"{path}: "))
 
 
-def _digested(source: Source, run: Run, digest: Callable[[Run], T]) -> tuple[Run, T] | Skipped:
+def _checked(run: Run, source: Source) -> Run | Skipped:
     """A bad run costs only itself, not the rest of its file."""
     try:
         run.check()
-        return evolve(run, prompt="", steps=()) if run.prompt or run.steps else run, digest(run)
     except UNREADABLE as error:
-        return Skipped(str(source.path), f"run {run.run!s:.100}: {reason(error)}")
+        return Skipped(str(stored(source.path)), f"run {run.run!s:.100}: {reason(error)}")
+    return run
 
 
-def _by_agent(items: list[tuple[Run, T]]) -> dict[str, list[tuple[Run, T]]]:
-    """Split a folder that mixes agents. Runs that name none stay with the only one there is."""
-    agents = {run.agent for run, _ in items} - {""}
-    if len(agents) < 2:
-        return {"": items}
-    groups = defaultdict(list)
-    for item in items:
-        groups[item[0].agent].append(item)
+def _bare(run: Run) -> Run:
+    return evolve(run, prompt="", steps=()) if run.prompt or run.steps else run
+
+
+def _in(sweep: str, read: _Read[T]) -> tuple[Run, T]:
+    return read.run if read.run.sweep == sweep else evolve(read.run, sweep=sweep), read.reduced
+
+
+def _identify(run: Run, home: str, stem: str) -> tuple[Hashable, bool]:
+    """A run's identity, and whether it is distinctive. A copy may be in a file of another name."""
+    task, totals = task_key(run.task), (run.resolved, run.cost, run.seconds)
+    if not run.steps:
+        # With nothing else to go by, a copy must say that it is of the same agent or sweep.
+        return (run.agent or run.sweep or home, task, run.run, totals), False
+    ends = (*run.steps[:3], *run.steps[3:][-3:])
+    text = " ".join(f"{s.thought:.1000} {s.calls!r:.1000} {s.observation:.1000}" for s in ends)
+    identity = (task, run.run.removeprefix(f"{stem}-"), len(run.steps), digest(text))
+    if len(set(text.split())) >= _DISTINCTIVE_WORDS:
+        return identity, True
+    return (identity, run.agent, totals), False
+
+
+def _grouped(
+    results: Iterable[tuple[Source, list[_Read[T] | Skipped]]], skipped: _Skips
+) -> _Groups[T]:
+    runs: dict[_Group, dict[tuple[str, str, str], _Read[T]]] = defaultdict(dict)
+    homes: dict[str, Path] = {}
+    repeats: Counter[tuple[str, str, str]] = Counter()
+    for source, reads in results:
+        for read in reads:
+            if isinstance(read, Skipped):
+                if skipped[source.sweep][-1:] != [read]:  # every part of a file may fail alike
+                    skipped[source.sweep].append(read)
+                continue
+            run = read.run
+            # A sweep that its runs name is one sweep, however many files they are spread over.
+            home = homes.setdefault(run.sweep, source.sweep) if run.sweep else source.sweep
+            sweep, key = runs[_Group(home, run.sweep)], (run.agent, run.task, run.run)
+            if key in sweep and source.read is read_table:
+                # Every row of a table is an attempt, whatever its `run` says.
+                repeats[key] += 1
+                read = read._replace(run=evolve(run, run=f"{run.run}#{repeats[key] + 1}"))
+                key = (run.agent, run.task, read.run.run)
+            elif key in sweep:
+                why = f"run {run.run} appears twice; the later one is used"
+                skipped[home].append(Skipped(str(stored(source.path)), why))
+            sweep[key] = read
+    groups: _Groups[T] = defaultdict(list)
+    for group, sweep in runs.items():
+        # Runs that name no agent stay with the only one there is.
+        if len({agent for agent, _, _ in sweep} - {""}) < 2:
+            groups[group] = list(sweep.values())
+            continue
+        for read in sweep.values():
+            groups[group._replace(agent=read.run.agent)].append(read)
     return groups
 
 
-def _names(sweeps: Sequence[tuple[Path, str, str]]) -> list[str]:
+def _without_copies(groups: _Groups[T], tables: set[Path], skipped: _Skips) -> _Groups[T]:
+    """Keep each run in one sweep only, or a model would be tested on runs that it was fitted on.
+
+    A sweep goes if another has all its runs. A single run goes only if it is distinctive, or is a
+    table's row for a task in the logs of the sweep that has its agent's name.
+    """
+    earlier: dict[_Group, set[Hashable]] = {}
+    owners: dict[Hashable, _Group] = {}
+    kept: _Groups[T] = defaultdict(list)
+    for group in sorted(groups, key=lambda g: (g.home in tables, -len(groups[g]), bool(g.named))):
+        name, table = group.name(1), group.home in tables
+        identities = {read.identity for read in groups[group]}
+        whole = next((other for other, held in earlier.items() if identities <= held), None)
+        earlier[group] = identities
+        copies: Counter[_Group] = Counter()
+        for read in groups[group]:
+            row = (name, task_key(read.run.task))
+            first = whole or owners.get(row if table else read.identity, group)
+            if first != group:
+                copies[first] += 1
+                continue
+            kept[group].append(read)
+            owners[row] = group
+            if read.distinctive:
+                owners[read.identity] = group
+        for first, count in copies.items():
+            why = f"repeats {plural(count, 'run')} of {first.name(1)}; each is used once"
+            skipped[first.home].append(Skipped(str(stored(group.home)), why))
+    return {group: kept[group] for group in groups if group in kept}
+
+
+def _names(groups: Sequence[_Group]) -> list[str]:
     """Name each sweep after its folder, with as many parent folders as tell it from the rest."""
-
-    def name(folder: Path, named: str, agent: str, depth: int) -> str:
-        parts = [*folder.parts[1:], named] if named else list(folder.parts[1:])
-        if not named and folder.is_file():
-            parts[-1] = folder.stem
-        return "/".join(parts[-depth:]) + (f" ({agent})" if agent else "")
-
-    depths = [1] * len(sweeps)
-    for _ in range(max(len(sweep[0].parts) for sweep in sweeps)):
-        names = [name(*sweep, depth) for sweep, depth in zip(sweeps, depths, strict=True)]
+    depths = [1] * len(groups)
+    for _ in range(max(len(group.home.parts) for group in groups)):
+        names = [group.name(depth) for group, depth in zip(groups, depths, strict=True)]
         counts = Counter(names)
+        if len(counts) == len(names):
+            break
         depths = [depth + (counts[n] > 1) for n, depth in zip(names, depths, strict=True)]
     return names

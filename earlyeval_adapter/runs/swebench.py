@@ -10,7 +10,7 @@ from typing import Any
 from attrs import frozen
 
 from earlyeval_adapter.errors import InputError
-from earlyeval_adapter.runs.files import peek, read_json
+from earlyeval_adapter.runs.files import LogPath, peek, read_json
 
 
 @frozen
@@ -56,6 +56,7 @@ def reports(path: Path) -> list[Path]:
     """`path` if it is a report, or the reports in that folder. A later grading comes later."""
     if path.is_dir():
         return [file for file, _ in _reports_in(path)]
+    path = LogPath(path).without_gz()
     return [path] if path.suffix == ".json" and _parse(read_json(path), path) else []
 
 
@@ -77,8 +78,8 @@ def _reports_in(folder: Path) -> list[tuple[Path, _Report]]:
 @lru_cache(maxsize=64)
 def _listing(folder: Path, _changed: int) -> tuple[Path, ...]:
     others = (".traj.json", "preds.json", "metadata.json")
-    files = (path for path in folder.glob("*.json") if not path.name.endswith(others))
-    return tuple(filter(Path.is_file, files))
+    files = (path for path in LogPath(folder).glob("[!.]*.json") if not path.name.endswith(others))
+    return tuple(path for path in files if path.is_file())
 
 
 @lru_cache(maxsize=1024)

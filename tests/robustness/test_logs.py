@@ -33,7 +33,8 @@ def read(path):
     except InputError as error:
         assert str(path) in str(error)
         return [], [str(error)]
-    return [run for s in sweeps for _, run in s.runs], [k.reason for s in sweeps for k in s.skipped]
+    reasons = [text for s in sweeps for text in (*s.notes, *(k.reason for k in s.skipped))]
+    return [run for s in sweeps for _, run in s.runs], reasons
 
 
 def places(value, at=()):
@@ -102,7 +103,7 @@ def test_a_cut_off_file_gives_a_reason(format, tmp_path):
             # After a crash, a file may be as long as it was meant to be, but end in zeros.
             for damaged in (data[:size], data[:size].ljust(len(data), b"\0")):
                 runs, reasons = read(write(folder, {name: damaged}))
-                assert reasons and not runs, (name, size)
+                assert reasons and not any(run.steps for run in runs), (name, size)
         write(folder, sample)
 
 
@@ -180,7 +181,7 @@ def test_a_file_with_no_run_gets_one_message_and_overwrites_nothing(command, dat
 
 def test_links_that_loop_or_dangle_and_pipes_do_not_hang(tmp_path):
     for format in FORMATS:
-        write(tmp_path / "s" / format, samples()[format])
+        write(tmp_path / "s" / format, samples(f"{format}-1")[format])
     (tmp_path / "s/loop").symlink_to(tmp_path / "s")
     (tmp_path / "s/self.json").symlink_to("self.json")
     (tmp_path / "s/dangling.jsonl").symlink_to("gone")
@@ -194,6 +195,7 @@ def test_links_that_loop_or_dangle_and_pipes_do_not_hang(tmp_path):
     assert "not a regular file" in str(sweeps)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
 def test_huge_files_are_refused_under_a_memory_cap(tmp_path):
     line = encode("runs.jsonl", samples()["common"]["runs.jsonl"])

@@ -15,14 +15,15 @@ from earlyeval_adapter.runs.read import read_sweeps
 FIRST = Path(__file__).parent / "1"
 
 
-def runs():
-    [sweep] = read_sweeps([FIRST / "runs.jsonl"], lambda run: run)
+def runs(name="runs.jsonl"):
+    [sweep] = read_sweeps([FIRST / name], lambda run: run)
     return [run for _, run in sweep.runs]
 
 
-def test_converted_runs_open_whole():
-    lines = (FIRST / "runs.jsonl").read_text().splitlines()
-    assert json.loads(json.dumps([to_json(run) for run in runs()])) == [*map(json.loads, lines)]
+@pytest.mark.parametrize("name", ["runs.jsonl", "totals.jsonl"])
+def test_converted_runs_open_whole(name):
+    lines = (FIRST / name).read_text().splitlines()
+    assert json.loads(json.dumps([to_json(run) for run in runs(name)])) == [*map(json.loads, lines)]
 
 
 def test_a_policy_keeps_its_id():

@@ -1,0 +1,154 @@
+"""Finding the sources of runs under a path, archives included, and naming what cannot be read."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tarfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+
+from earlyeval_adapter.adapter import Source, adapters
+from earlyeval_adapter.errors import InputError
+from earlyeval_adapter.runs import common, outcomes
+from earlyeval_adapter.runs.files import (
+    LOG_SUFFIXES,
+    MAX_BYTES,
+    UNREADABLE,
+    UTF_16,
+    LogPath,
+    peek,
+    reason,
+    stored,
+)
+from earlyeval_adapter.schema import Skipped
+
+#: What one archive may unpack to. Both are far above any published sweep.
+MAX_ARCHIVE_BYTES = 16 * 2**30
+MAX_ARCHIVE_FILES = 500_000
+
+_TAR = re.compile(r"\.(tar(\.gz|\.bz2|\.xz)?|tgz)$")
+#: Where `earlyeval reopen` keeps stopped runs, which their full runs replace.
+_SET_ASIDE = "earlyeval-reopened"
+
+_CONVERT = "Write its runs in the common schema or as a results table (docs/logs.md)"
+#: Files that may hold runs, but that we do not read. By the end of the name:
+_FOREIGN_NAMES = {
+    r"\.traj": f"looks like a SWE-agent trajectory, which is not read. {_CONVERT}",
+    r"\.eval": f"looks like an Inspect log, which is not read. {_CONVERT}",
+    r"\.(zip|7z|rar|zst|(jsonl?|csv)\.(xz|bz2))": "only gzip and tar are read. Unpack it first",
+    r"\.(xlsx?|ods|parquet)": "tables are read only as CSV. Save it as CSV UTF-8",
+}
+#: And by the start of a JSON file:
+_FOREIGN_JSON = {
+    UTF_16: "not UTF-8 text. Save it as UTF-8",
+    rb'"(role|type)":\s*"(assistant|user|system)"': (
+        f"looks like chat messages, but not in a layout that is read. {_CONVERT}"
+    ),
+    rb'"(trajectory|messages|history|steps|events|samples|tool_calls)":\s*\[': (
+        f"looks like an agent's log, but not in a layout that is read. {_CONVERT}"
+    ),
+}
+
+
+class Finder(ExitStack):
+    """Archives stay unpacked in a temporary folder until this is closed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        #: Each archive, by the folder that it was unpacked to.
+        self._archives: dict[Path, Path] = {}
+        self._seen: set[Path] = set()
+
+    def sources(self, path: Path) -> Iterator[Source | Skipped]:
+        start = LogPath(os.path.normpath(path.absolute())).without_gz()
+        if not os.path.lexists(stored(start)):
+            raise InputError(f"{path}: no such file or folder")
+        return self._walk(start, named=True)
+
+    def shown(self, text: str) -> str:
+        """With the paths of unpacked files given as paths within their archives."""
+        for folder, archive in self._archives.items():
+            text = text.replace(str(folder), str(archive))
+        return text
+
+    def _walk(self, path: LogPath, *, named: bool = False) -> Iterator[Source | Skipped]:
+        try:
+            if source := _claim(path, named):
+                yield source
+            elif path.is_dir():
+                if (real := path.resolve()) not in self._seen:  # links can loop
+                    self._seen.add(real)
+                    for child in sorted(path.iterdir()):
+                        if not child.name.startswith(".") and child.name != _SET_ASIDE:
+                            yield from self._walk(child)
+            elif _TAR.search(path.name) and path.is_file():
+                yield from self._walk(self._unpacked(path))
+            elif why := _foreign(path, named):
+                yield Skipped(str(stored(path)), why)
+        except tarfile.TarError:
+            yield Skipped(str(path), "not a tar archive, or cut off")
+        except UNREADABLE as error:
+            yield Skipped(str(stored(path)), reason(error))
+
+    def _unpacked(self, archive: Path) -> LogPath:
+        if any(map(archive.is_relative_to, self._archives)):
+            raise ValueError("an archive within an archive is not read. Unpack the outer one first")
+        scratch = self.enter_context(TemporaryDirectory(prefix="earlyeval-"))
+        # Under the archive's own parent folders, since sweeps may be named after them.
+        folder = LogPath(scratch, *archive.parts[1:-1], _TAR.sub("", archive.name))
+        self._archives[folder] = archive
+        _unpack(archive, folder, min(MAX_ARCHIVE_BYTES, shutil.disk_usage(scratch).free // 2))
+        return folder
+
+
+def _claim(path: Path, named: bool) -> Source | None:
+    found = next(filter(None, (adapter.find(path) for adapter in adapters().values())), None)
+    return found or outcomes.find(path, named=named) or common.find(path, named=named)
+
+
+def _foreign(path: Path, named: bool) -> str | None:
+    """Why a file that nobody claims was not read, if it was named or looks as if it holds runs."""
+    for ending, why in _FOREIGN_NAMES.items():
+        if re.search(f"{ending}$", path.name.removesuffix(".gz")):
+            return why
+    start = peek(path, 2**16) if named or path.suffix in (".json", ".jsonl", ".ndjson") else b""
+    for pattern, why in _FOREIGN_JSON.items():
+        if re.search(pattern, start):
+            return why
+    if named and not path.is_file():
+        return "not a regular file"
+    if named:
+        return f"not in any known format. {_CONVERT}" if start.strip() else "empty"
+    return None
+
+
+def _unpack(archive: Path, folder: Path, room: int) -> None:
+    """Write out only folders and regular files, so that no link can lead out of `folder`."""
+    folder.mkdir(parents=True)
+    total = 0
+    with tarfile.open(archive) as tar:
+        for number, member in enumerate(tar):
+            total += member.size
+            if number >= MAX_ARCHIVE_FILES or total > room:
+                limits = f"{room / 2**30:.3g} GiB or {MAX_ARCHIVE_FILES:,} files"
+                raise ValueError(f"unpacks to more than the limit of {limits}. Unpack it first")
+            parts = PurePosixPath(member.name.lstrip("/")).parts
+            target = Path(folder, *parts)
+            if ".." in parts or not target.is_relative_to(folder):
+                raise ValueError(f"holds a path that leads out of it: {member.name:.100}")
+            if not member.isfile():
+                continue
+            target.parent.mkdir(parents=True, exist_ok=True)
+            name = target.name.removesuffix(".gz")
+            with target.open("wb") as file:
+                # A file that no reader would take keeps only its name and size.
+                too_large = member.size > MAX_BYTES and name.endswith(".json")
+                if too_large or not name.endswith(LOG_SUFFIXES):
+                    file.truncate(member.size)
+                elif content := tar.extractfile(member):
+                    shutil.copyfileobj(content, file)
+            os.utime(target, (member.mtime, member.mtime))  # the latest report counts
