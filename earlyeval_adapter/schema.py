@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from attrs import evolve, field, frozen
@@ -11,6 +13,13 @@ from attrs import evolve, field, frozen
 MAX_DEPTH = 100
 #: Beyond any real count of tokens, cost or exit code, and small enough that sums stay exact.
 _MAX_NUMBER = 1e12
+#: A prefix that names a dataset whose task ids are unique without it, with any owner and version.
+#: Other prefixes stay, since they may be all that tells two tasks apart: HumanEval/1 and MBPP/1,
+#: python/bowling and rust/bowling, or SWT-bench's tasks and SWE-bench's.
+_DATASET = re.compile(
+    r"^(?:(?:[\w-]+/)?(?:terminal[-_ ]?bench|tb\d|swe[-_ ]?bench|toolathlon|finalpool|gaia)"
+    r"[^/:]*[/:]+)+(?=.*[a-z])"
+)
 
 
 @frozen
@@ -54,6 +63,8 @@ class Step:
             raise ValueError("exit_code is not a whole number")
         for call in self.calls:
             _check_text(call, "tool")
+            if not isinstance(call.arguments, Mapping):
+                raise ValueError("a call's arguments are not an object")
             if _deeper(call.arguments, MAX_DEPTH):
                 raise ValueError(f"a call's arguments nest deeper than the limit of {MAX_DEPTH}")
 
@@ -72,6 +83,8 @@ class Run:
     steps: tuple[Step, ...] = ()
     #: Scaffold and model, where the log says. A folder that mixes them is split by it.
     agent: str = ""
+    #: The dataset's name, where the log says. Two benchmarks may use the same task ids.
+    benchmark: str = ""
     #: The host's digest of the task's definition.
     checksum: str | None = None
     #: The host's own totals for the whole run. They outrank the sums of its steps.
@@ -91,6 +104,8 @@ class Run:
     finish_chance: float = 1.0
     #: Its predicted chance of passing, when that was drawn.
     chance: float | None = None
+    #: For the user: what the reader did not understand or had to assume. It is not saved.
+    note: str = ""
 
     def stamped(self, stamp: Mapping[str, Any] | None) -> Run:
         """This run, given the record that `Watch.stamp` left in the host's log."""
@@ -106,7 +121,7 @@ class Run:
         )
 
     def check(self) -> None:
-        _check_text(self, "task", "run", "prompt", "agent")
+        _check_text(self, "task", "run", "prompt", "agent", "benchmark", "note")
         if self.checksum is not None:
             _check_text(self, "checksum")
         _check_numbers(self, "cost", "seconds", "chance", "step_count")
@@ -125,9 +140,10 @@ class Skipped:
     reason: str
 
 
+@lru_cache(maxsize=2**16)
 def task_key(task: str) -> str:
-    """The name that models know a task by: publishers spell the same task in several ways."""
-    return task.strip().removeprefix("terminal-bench/").replace(".", "-")
+    """The identity of a task, which publishers spell in several ways."""
+    return _DATASET.sub("", task.strip().casefold().replace(".", "-"))
 
 
 def boolean(value: Any) -> bool:
