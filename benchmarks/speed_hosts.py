@@ -10,11 +10,10 @@ from collections.abc import Callable
 from typing import Any
 
 from attrs import frozen
-from earlyeval_openhands.events_v0 import V0Steps
 
 from earlyeval_adapter import Step
 from earlyeval_adapter.runs import mini
-from earlyeval_openhands.events import SdkSteps, Steps
+from earlyeval_openhands.events import SdkSteps, Steps, V0Steps
 from earlyeval_terminal_bench import steps as atif
 from earlyeval_toolathlon.read import translate
 

@@ -56,13 +56,13 @@ def find(path: Path) -> Source | None:
     return None
 
 
-def benchmark_of(metadata: Event) -> str:
+def benchmark_of(metadata: Event, runner: str = "") -> str:
     """The dataset's name. SWT-bench may be run from SWE-bench's dataset, but sets other work."""
     dataset = str(metadata.get("dataset") or "")
-    mode = str((metadata.get("details") or {}).get("mode"))  # V0
-    if mode.startswith("swt") or "swtbench" in Path(metadata.get("prompt_path") or "").parts:
-        return dataset if "swt" in dataset.lower() else "swt-bench"
-    return dataset
+    mode = str((metadata.get("details") or {}).get("mode"))  # V0's
+    paths = (Path(path).parts for path in (runner, metadata.get("prompt_path") or ""))
+    swt = mode.startswith("swt") or any("swtbench" in parts for parts in paths)
+    return "swt-bench" if swt or "swt-bench" in dataset.lower() else dataset
 
 
 def _mentions(path: Path, *keys: bytes) -> bool:
@@ -94,10 +94,8 @@ def _read_output(path: Path, span: Span = WHOLE) -> Iterator[Run | Skipped]:
         outcome = dict[str, Mark]().get
     spans = [span]
     if path.name == OUTPUT and len(output.attempt_files(path.parent)) > 1:
-        end = span.first + (span.lines or inf)
-        spans = [
-            s for s in _last_rows(path, path.stat().st_mtime_ns) if span.first <= s.first < end
-        ]
+        last, end = _last_rows(path, path.stat().st_mtime_ns), span.first + (span.lines or inf)
+        spans = [each for each in last if span.first <= each.first < end]
     for part in spans:
         yield from read_lines(path, partial(_run_of_row, outcome), part)
     if path.name == OUTPUT and not span.offset:
@@ -139,6 +137,7 @@ def _run_of_row(outcome: Callable[[str], Mark | None], row: Event) -> Run:
     return Run(
         task=task,
         run=task,
+        benchmark=benchmark_of(row.get("metadata") or {}),
         resolved=resolved,
         error=mark.error or (output.is_infrastructure(row.get("error")) and not resolved),
         prompt=row.get("instruction") or reader.prompt,

@@ -196,6 +196,22 @@ def test_the_hosts_totals_count_requests_that_are_no_step(tmp_path):
     assert run.seconds == 90
 
 
+@pytest.mark.parametrize(
+    ("metadata", "benchmark"),
+    [
+        ({"prompt_path": "/x/benchmarks/swebench/prompts/default.j2"}, "SWE-bench_Verified"),
+        ({"prompt_path": "/x/benchmarks/swtbench/prompts/default.j2"}, "swt-bench"),
+        ({"details": {"mode": "swt-ci"}}, "swt-bench"),
+        ({"dataset": "eth-sri/SWT-bench_Verified_bm25_27k_zsp"}, "swt-bench"),
+    ],
+)
+def test_swt_bench_is_told_from_swe_bench(metadata, benchmark, tmp_path):
+    write(
+        tmp_path / "output.jsonl", row("t", metadata={"dataset": "SWE-bench_Verified"} | metadata)
+    )
+    assert read(tmp_path)["t"].benchmark == benchmark
+
+
 def test_a_v0_plain_message_takes_the_next_usage_in_the_metrics():
     message = {"source": "agent", "action": "message", "args": {"content": "Well?"}}
     named = {"tool_call_metadata": {"model_response": {"id": "b"}}}
