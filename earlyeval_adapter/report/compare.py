@@ -1,90 +1,278 @@
-"""Two sweeps on the tasks that they share, allowing both for chance and for the stops."""
+"""Two jobs on the tasks that they share: a paired t interval on credits, a task as the unit."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
+from typing import Literal
 
-from attrs import frozen
+from attrs import evolve, frozen
 
-from earlyeval_adapter.records import RunRecord
-from earlyeval_adapter.report.bounds import DELTA
-from earlyeval_adapter.report.score import counts_as_pass, passes_between, score
-from earlyeval_adapter.schema import task_key
+from earlyeval_adapter.records import Draw, RunRecord
+from earlyeval_adapter.report.estimate import Credit, credit_runs, draw_variance
+from earlyeval_adapter.report.score import score
+from earlyeval_adapter.schema import Run, task_key
+from earlyeval_adapter.text import plural
+
+Answer = Literal["worse", "better", "not worse", "undecided"]
+Result = Literal["first", "second", "tie", "undecided", "ungraded", "disjoint"]
+Remedy = Literal["grade", "rerun-errors", "reopen-first", "reopen-second", "reopen-both", "repeat"]
+EXIT_CODES: dict[Answer, int] = {"worse": 1, "better": 0, "not worse": 0, "undecided": 3}
+#: In points.
+MARGIN = 5.0
+
+_Tasks = Sequence[tuple[list[Credit], list[Credit]]]
+
+
+@frozen
+class Gap:
+    """The second score less the first, in points."""
+
+    difference: float
+    #: Half the width of the 95% interval.
+    reach: float
+    #: How much further the guessed credits could move it, down and up.
+    slack: tuple[float, float]
+    #: The share of the variance that comes from each side's draws.
+    drawn: tuple[float, float]
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        low, high = self.difference - self.reach, self.difference + self.reach
+        return max(low - self.slack[0], -100), min(high + self.slack[1], 100)
+
+    def answer(self, margin: float) -> Answer:
+        low, high = self.interval
+        if high < 0 or low > 0:
+            return "worse" if high < 0 else "better"
+        return "not worse" if low >= -margin else "undecided"
+
+
+@frozen
+class Change:
+    task: str
+    #: Passes, and graded runs.
+    first: tuple[int, int]
+    second: tuple[int, int]
+
+    @property
+    def gain(self) -> float:
+        return self.second[0] / self.second[1] - self.first[0] / self.first[1]
 
 
 @frozen(kw_only=True)
 class Comparison:
-    #: "first" or "second" is better; "tie": within chance, whatever the unknown runs would do;
-    #: "undecided": it depends on them; "ungraded"; or "disjoint": under two tasks in common.
-    result: str
-    #: Runs are paired by task and attempt.
-    pairs: int
+    result: Result
+    decision: Answer = "undecided"
+    margin: float
+    #: Shared tasks, the pairs of runs on them, and the tasks that only one side has.
     tasks: int
-    #: The second's score less the first's, in points, with stopped runs counted as their verdicts.
+    pairs: int
+    unshared: int
+    #: Runs lost to infrastructure, on each side.
+    errors: tuple[int, int]
+    #: In points, with errors counted as the host counts them.
     difference: float | None = None
-    #: At 95%, if every verdict is right.
-    paired_interval: tuple[float, float] | None = None
-    #: The same, widened by as many wrong stops as the audits allow.
     interval: tuple[float, float] | None = None
-    #: The runs with no outcome that the result hangs on, the likeliest to surprise first.
+    #: As expected with every run finished, if the difference stays.
+    paired_interval: tuple[float, float] | None = None
+    #: The interval with errors left out, if some were counted as failures.
+    without_errors: tuple[float, float] | None = None
+    #: Tasks with outcomes on both sides whose pass rates differ, the largest loss first.
+    changed: Sequence[Change] = ()
+    #: The cheapest way to settle it, and about how many runs that takes.
+    remedy: Remedy | None = None
+    runs_needed: int = 0
+    #: If it is undecided, the runs that have no outcome, the least predictable first.
     finish: Sequence[RunRecord] = ()
 
 
-def compare(first: Sequence[RunRecord], second: Sequence[RunRecord]) -> Comparison:
-    ones, others = (
-        {(task_key(run.task), run.attempt): run for run in runs if run.ended or run.awaited}
-        for runs in (first, second)
+def compare(
+    first: Iterable[RunRecord], second: Iterable[RunRecord], margin: float = MARGIN
+) -> Comparison:
+    tasks, unshared = _paired(first, second)
+    a, b = ([credit.run for task in tasks for credit in task[side]] for side in (0, 1))
+    found = Comparison(
+        result="disjoint",
+        margin=margin,
+        tasks=len(tasks),
+        pairs=sum(min(map(len, task)) for task in tasks),
+        unshared=unshared,
+        errors=(sum(run.error for run in a), sum(run.error for run in b)),
     )
-    a, b = ([runs[key] for key in ones if key in others] for runs in (ones, others))
-    gains = defaultdict(list)
-    for old, new in zip(a, b, strict=True):
-        gains[old.task].append(counts_as_pass(new) - counts_as_pass(old))
-    if len(gains) < 2:
-        return Comparison(result="disjoint", pairs=len(a), tasks=len(gains))
-    if any((found := score(runs)) and found.headline is None for runs in (a, b)):
-        return Comparison(result="ungraded", pairs=len(a), tasks=len(gains))
+    if len(tasks) < 2:
+        return found
+    if any((scored := score(runs)) and scored.headline is None for runs in (a, b)):
+        return evolve(found, result="ungraded", remedy="grade")
 
-    gain, noise = sum(map(sum, gains.values())), _noise(list(gains.values()))
-    (a_low, a_high), (b_low, b_high) = (passes_between(runs, DELTA / 2) for runs in (a, b))
-    least, most = b_low - a_high, b_high - a_low
-    finish: list[RunRecord] = []
-    if least > noise or most < -noise:
-        result = "second" if least > noise else "first"
+    # An outage lowers the score and says nothing of the agent, so the answer leaves errors out.
+    gap = clean = _gap(tasks)
+    if any(run.error and run.outcome is not None for run in a + b):
+        sides = ([evolve(r, outcome=r.evidence) if r.error else r for r in runs] for runs in (a, b))
+        clean = _gap(_paired(*sides)[0])
+    decision = clean.answer(margin) if clean else "undecided"
+    outage = decision != "worse" and gap is not None and gap.answer(margin) == "worse"
+    if gap is None or clean is None or outage:
+        found = evolve(found, result="undecided", remedy="rerun-errors")
+        found = evolve(found, runs_needed=sum(found.errors))
+    elif decision == "undecided":
+        unknown = [run for run in a + b if run.outcome is None and not run.error]
+        unknown.sort(key=lambda run: -run.draw.risk if run.draw and run.stopped else -1)
+        remedy, needed = _cheapest(clean, margin, a, b)
+        found = evolve(found, result="undecided" if unknown else "tie", finish=unknown)
+        found = evolve(found, remedy=remedy, runs_needed=needed)
     else:
-        # A lead hangs on the verdicts that support it. With none, on those that could hide one.
-        if gain > noise or (gain >= -noise and least < -noise):
-            finish += _unknown(a, passing=False) + _unknown(b, passing=True)
-        if gain < -noise or (gain <= noise and most > noise):
-            finish += _unknown(a, passing=True) + _unknown(b, passing=False)
-        result = "undecided" if finish else "tie"
-
-    def points(low: float, high: float) -> tuple[float, float]:
-        return max(100 * (low - noise) / len(a), -100), min(100 * (high + noise) / len(a), 100)
-
-    return Comparison(
-        result=result,
-        pairs=len(a),
-        tasks=len(gains),
-        difference=100 * gain / len(a),
-        paired_interval=points(gain, gain),
-        interval=points(least, most),
-        finish=sorted(finish, key=lambda run: -run.flag.risk if run.flag and run.stopped else -1),
+        results: dict[Answer, Result] = {"worse": "first", "better": "second", "not worse": "tie"}
+        found = evolve(found, result=results[decision], decision=decision)
+    if gap is None:
+        return found
+    return evolve(
+        found,
+        difference=gap.difference,
+        interval=gap.interval,
+        paired_interval=_finished(gap, sum(gap.drawn)).interval,
+        without_errors=clean.interval if clean and clean is not gap else None,
+        changed=sorted(_changes(tasks), key=lambda change: change.gain),
     )
 
 
-def _unknown(runs: Sequence[RunRecord], *, passing: bool) -> list[RunRecord]:
-    return [run for run in runs if run.outcome is None and counts_as_pass(run) == passing]
+def as_record(number: int, run: Run) -> RunRecord:
+    """A saved run as the ledger would hold it. Any fixed prediction keeps a credit unbiased."""
+    chance = 0.5 if run.chance is None else run.chance
+    draw = Draw(step=0, chance=chance, finish_chance=run.finish_chance, finished=not run.stopped)
+    return RunRecord(
+        id=number,
+        sweep=run.sweep,
+        run=run.run,
+        task=run.task,
+        attempt=0,
+        draw=draw,
+        ended=True,
+        outcome=run.resolved,
+        error=run.error and not run.stopped,
+    )
 
 
-def _noise(gains: Sequence[Sequence[int]]) -> float:
-    """Half the width of a t interval on the total gain. A task's attempts count as one draw."""
-    from scipy.special import stdtrit
+def _paired(first: Iterable[RunRecord], second: Iterable[RunRecord]) -> tuple[_Tasks, int]:
+    """Both sides' credits on each shared task, and how many tasks are not shared."""
+    tasks: dict[str, tuple[list[Credit], list[Credit]]] = defaultdict(lambda: ([], []))
+    for side, records in enumerate((first, second)):
+        for credit in credit_runs(records):
+            tasks[task_key(credit.run.task)][side].append(credit)
+    shared = [task for task in tasks.values() if all(task)]
+    return shared, len(tasks) - len(shared)
 
-    tasks, pairs = len(gains), sum(map(len, gains))
-    mean = sum(map(sum, gains)) / pairs
-    spread = sum((sum(task) - mean * len(task)) ** 2 for task in gains) * tasks / (tasks - 1)
+
+def _gap(tasks: _Tasks) -> Gap | None:
+    """None if errors leave fewer than two tasks with something on both sides."""
+    from scipy.special import stdtrit  # slow to load
+
+    gains, weights, down, up = [], [], 0.0, 0.0
+    for old, new in tasks:
+        pairs = min(len(old), len(new))
+        (a, a_weight), (b, b_weight) = (
+            (fmean([c.value for c in side]), fmean([c.weight for c in side])) for side in (old, new)
+        )
+        # A run that is left out takes its partner on the other side with it.
+        gains.append(pairs * (b * a_weight - a * b_weight))
+        weights.append(pairs * a_weight * b_weight)
+        for side in (old, new):
+            for guess in (c.value if side is new else 1 - c.value for c in side if c.guessed):
+                down, up = down + guess * pairs / len(side), up + (1 - guess) * pairs / len(side)
+    size, total = sum(map(bool, weights)), sum(weights)
+    if size < 2 or total <= 0:
+        return None
+    mean = sum(gains) / total
+    spread = sum((gain - mean * weight) ** 2 for gain, weight in zip(gains, weights, strict=True))
     # One imagined win and one loss, so that a few tasks that all agree do not make it certain.
-    spread += 2 * (pairs / tasks) ** 2
-    return float(stdtrit(tasks - 1, 1 - DELTA / 2)) * math.sqrt(spread)
+    variance = (spread * size / (size - 1) + 2 * (total / size) ** 2) / total**2
+    sides = ([credit for task in tasks for credit in task[side]] for side in (0, 1))
+    first, second = (draw_variance(side) / len(side) ** 2 / variance for side in sides)
+    # Shared draws partly cancel. At half the cost, draws make up about half of the variance.
+    scale = min(1, 0.5 / (first + second)) if first + second else 1
+    return Gap(
+        difference=min(max(100 * mean, -100), 100),
+        reach=100 * float(stdtrit(size - 1, 0.975)) * math.sqrt(variance),
+        slack=(100 * down / total, 100 * up / total),
+        drawn=(scale * first, scale * second),
+    )
+
+
+def _finished(gap: Gap, removed: float) -> Gap:
+    """As expected once that share of the variance is gone, and no credit is a guess."""
+    return evolve(gap, reach=gap.reach * math.sqrt(1 - removed), slack=(0, 0))
+
+
+def _cheapest(
+    gap: Gap, margin: float, first: Sequence[RunRecord], second: Sequence[RunRecord]
+) -> tuple[Remedy, int]:
+    """The fewest runs that are expected to settle it, if the difference stays as it is."""
+    old, new = (sum(run.stopped for run in runs) for runs in (first, second))
+    options: list[tuple[Remedy, int, float]] = [("reopen-both", old + new, sum(gap.drawn))]
+    if not any(run.draw and not run.draw.finish_chance for run in (*first, *second)):
+        singly: list[tuple[Remedy, int, float]] = [
+            ("grade", 0, 0),
+            ("reopen-first", old, gap.drawn[0]),
+            ("reopen-second", new, gap.drawn[1]),
+        ]
+        options = singly + options
+    for remedy, runs, removed in sorted(options, key=lambda option: option[1]):
+        if _finished(gap, removed).answer(margin) != "undecided":
+            return remedy, runs
+    room = max(-gap.difference, gap.difference + margin, 0.1)
+    times = (_finished(gap, sum(gap.drawn)).reach / room) ** 2
+    return "repeat", math.ceil(times * (len(first) + len(second)) / 2)
+
+
+def _changes(tasks: _Tasks) -> Iterator[Change]:
+    for task in tasks:
+        old, new = ([c.run.evidence for c in side if c.run.evidence is not None] for side in task)
+        if old and new and sum(old) * len(new) != sum(new) * len(old):
+            yield Change(task[1][0].run.task, (sum(old), len(old)), (sum(new), len(new)))
+
+
+def comparison_lines(found: Comparison, first: str, second: str) -> Iterator[str]:
+    """The answer, the difference, and what to do if it is undecided."""
+    margin = f"{found.margin:g} point{'' if found.margin == 1 else 's'}"
+    if found.result == "disjoint":
+        yield f"Undecided: {first} and {second} have {plural(found.tasks, 'task')} in common."
+    elif found.result == "ungraded":
+        yield f"Undecided: too many runs of {first} or {second} have no grade yet."
+    elif found.remedy == "rerun-errors":
+        yield "Undecided: runs were lost to errors, and the rest do not show a worse agent."
+    else:
+        yield {
+            "worse": f"{second} is worse than {first}.",
+            "better": f"{second} is better than {first}.",
+            "not worse": f"{second} is not worse than {first} by more than {margin}.",
+            "undecided": f"Undecided: {second} may be worse than {first} by more than {margin}.",
+        }[found.decision]
+    if found.interval:
+        yield (
+            f"{second} scores {found.difference:+.1f} points against {first} (95% interval "
+            f"{_signed(found.interval)}), on {plural(found.tasks, 'shared task')}."
+        )
+        if found.unshared:
+            yield f"Left out: {plural(found.unshared, 'task')} that only one of them ran."
+    if any(found.errors):
+        line = f"Lost to errors: {plural(found.errors[0], 'run')} of {first}"
+        line += f" and {found.errors[1]:,} of {second}."
+        clean = found.without_errors
+        yield f"{line} Without them, the interval is {_signed(clean)}." if clean else line
+    if found.remedy:
+        runs = plural(found.runs_needed, "run")
+        how = {
+            "grade": "finish and grade the remaining runs",
+            "rerun-errors": f"run the lost {runs} again",
+            "reopen-first": f"finish the {runs} that {first} left out, with `earlyeval reopen`",
+            "reopen-second": f"finish the {runs} that {second} left out, with `earlyeval reopen`",
+            "reopen-both": f"finish the {runs} that the two left out, with `earlyeval reopen`",
+            "repeat": f"add tasks or attempts, to about {runs} in full on each side",
+        }[found.remedy]
+        yield f"To settle it, {how}."
+
+
+def _signed(ends: tuple[float, float]) -> str:
+    return f"{ends[0]:+.1f} to {ends[1]:+.1f}"

@@ -1,99 +1,127 @@
-"""Whether a sweep's audits justify stopping more. Valid however often it is asked."""
+"""Whether a series' audits justify stopping more. The answer holds however often it is asked."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+import time
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
 
 from attrs import frozen
 
-from earlyeval_adapter.records import RunRecord, SweepRecord
-from earlyeval_adapter.policy import breaker
+from earlyeval_adapter.policy.budget import TRIP, evidence
 from earlyeval_adapter.policy.policy import Policy
-from earlyeval_adapter.report.bounds import DELTA, anytime_upper, clean_audits_needed
+from earlyeval_adapter.records import RunRecord, Verdict
+from earlyeval_adapter.report.sweep import Report, proven_wrong
+from earlyeval_adapter.text import plural
 
-#: Each decision's exit code, from the best to the worst. 2 is taken: it means bad input.
-EXIT_CODES = {"promote": 0, "wait": 3, "roll back": 1}
+Advice = Literal["promote", "wait", "roll back"]
+#: From the best to the worst. Exit code 2 means bad input.
+EXIT_CODES: dict[Advice, int] = {"promote": 0, "wait": 3, "roll back": 1}
+#: The better rates of error that promotion bets on, as multiples of the allowed one. Not tuned.
+_MULTIPLES = (0.1, 0.3, 0.6)
+#: An audit with no outcome after a day is taken to be lost.
+_LOST_AFTER = 24 * 3600
 
 
 @frozen(kw_only=True)
 class Direction:
-    verdict: str
-    decision: str
+    verdict: Verdict
+    decision: Advice
     #: Flagged runs that finished and were graded, and how many of them proved the flag wrong.
     audits: int
     wrong: int
-    #: Flagged runs left to finish that have no outcome yet.
+    #: Audits of the latest job whose outcome is still to come.
     pending: int
     #: Stops whose half-done work passed.
     proven_wrong: int
-    #: The most that the share of wrong flags can be, in percent.
+    #: The most that the share of wrong flags can be, in percent, at 95%.
     upper: float
-    #: The fewest further outcomes that could lead to promotion.
+    #: The fewest further audits that could lead to promotion.
     needed: int
 
 
 @frozen(kw_only=True)
 class Gate:
-    decision: str
+    decision: Advice
     #: The policy's `max_stop_error`, in percent.
     level: float
+    #: Empty under a policy that samples, which has nothing to promote.
     directions: list[Direction]
-    #: Flags that are no evidence: held ones, and those of an earlier model or policy.
+    #: Flags that are no evidence: held ones, errors, and those of another model or rule.
     uncounted: int
-    #: What the decision covers: fresh runs of this agent on these tasks, judged in this way.
+    #: The scope: fresh runs of these agents on these tasks, flagged in this way.
+    jobs: int
     tasks: int
     agent: str
     model: str
     policy: str
 
 
-def worst(decisions: Iterable[str]) -> str:
-    return max(decisions, key=list(EXIT_CODES).index, default="wait")
+def worst(decisions: Iterable[Advice]) -> Advice:
+    return max(decisions, key=list(EXIT_CODES).index, default="promote")
 
 
-def gate(sweep: SweepRecord, records: Sequence[RunRecord], heads: Sequence[str] = ()) -> Gate:
-    """Judge the flags in these directions, by default those of the sweep's policy."""
-    policy = Policy(**sweep.policy)
-    heads = heads or policy.heads
-    # Another model or policy flags other runs, and held flags are not of the kind that stop.
-    runs = [r for r in records if (r.policy, r.model) == (policy.id, sweep.model) and not r.hold]
-    directions = [
-        _direction(verdict, runs, policy.max_stop_error, DELTA / len(heads)) for verdict in heads
+def gate(series: Sequence[Report], heads: Sequence[Verdict] = ()) -> Gate:
+    """Judge the flags in these directions, by default those of the last job's policy.
+
+    Promotion needs every direction to pass, so each can be tested at the full 5%.
+    """
+    latest = series[-1].sweep
+    policy = Policy(**latest.policy)
+    every = [run for job in series for run in job.records]
+    alike = [
+        run
+        for run in every
+        if run.model == latest.model and (run.rule == policy.rule or run.policy == policy.id)
     ]
+    flagged = [run for run in alike if run.flag and not (run.hold or run.error)]
+    directions = [
+        _direction(verdict, flagged, latest.id, policy.max_stop_error)
+        for verdict in ([] if policy.spend else heads or policy.heads)
+    ]
+    ids = {run.sweep for run in alike} | {latest.id}
+    jobs = [job.sweep for job in series if job.sweep.id in ids]
     return Gate(
-        decision="roll back" if sweep.tripped else worst(d.decision for d in directions),
+        decision="roll back" if latest.tripped else worst(d.decision for d in directions),
         level=100 * policy.max_stop_error,
         directions=directions,
-        uncounted=sum(bool(run.flag) for run in records) - sum(bool(run.flag) for run in runs),
-        tasks=len({run.task for run in runs}),
-        agent=sweep.agent,
-        model=sweep.model,
+        uncounted=sum(run.flag is not None for run in every) - len(flagged),
+        jobs=len(jobs),
+        tasks=len({run.task for run in alike}),
+        agent=", ".join(dict.fromkeys(job.agent for job in jobs if job.agent)),
+        model=latest.model,
         policy=policy.id,
     )
 
 
-def _direction(verdict: str, runs: Sequence[RunRecord], level: float, delta: float) -> Direction:
-    flagged = [run for run in runs if run.flag and run.flag.verdict == verdict]
-    finishing = [run for run in flagged if not run.stopped]
-    audits = sum(run.outcome is not None for run in finishing)
-    wrong = sum(run.wrong for run in finishing)
-    pending = len(finishing) - audits
-    proven = sum(map(proven_wrong, flagged))
-
-    # Which runs are graded first can depend on their outcome. So one that is not counts against
-    # whichever decision is being weighed: as wrong for promotion, and as right for rolling back.
-    upper = anytime_upper(wrong + pending, len(finishing), delta)
-    evidence = max(
-        breaker.evidence(wrong, len(finishing), level),
-        breaker.evidence(wrong + proven, len(flagged), level),
+def rules_out(rate: float, wrong: int, audits: int) -> bool:
+    """The true rate is below `rate`: an e-process, wrong in at most 1 series of 20 at any look."""
+    logs = (
+        wrong * math.log(c) + (audits - wrong) * math.log((1 - c * rate) / (1 - rate))
+        for c in _MULTIPLES
     )
-    if evidence >= breaker.TRIP:
+    return sum(math.exp(min(log, 700)) for log in logs) >= TRIP * len(_MULTIPLES)
+
+
+def _direction(verdict: Verdict, runs: Sequence[RunRecord], job: str, level: float) -> Direction:
+    flagged = [run for run in runs if run.flag and run.flag.verdict == verdict]
+    audits = sum(run.outcome is not None for run in flagged)
+    wrong, proven = sum(run.wrong for run in flagged), sum(map(proven_wrong, flagged))
+    waiting = [run for run in flagged if run.outcome is None and not run.stopped]
+    pending = sum(run.sweep == job and time.time() - run.started < _LOST_AFTER for run in waiting)
+
+    # Which runs are graded first can depend on their outcome. So a pending one counts against
+    # whichever decision is being weighed: as wrong for promotion, and as right for rolling back.
+    most, total = wrong + pending, audits + pending
+    decision: Advice = "wait"
+    if max(evidence(wrong, total, level), evidence(wrong + proven, len(flagged), level)) >= TRIP:
         decision = "roll back"
-    elif upper <= level and wrong + proven <= level * len(flagged):
+    elif rules_out(level, most, total) and wrong + proven <= level * len(flagged):
         decision = "promote"
-    else:
-        decision = "wait"
-    needed = max(clean_audits_needed(wrong, audits, level, delta), 1)
+    needed = bisect_left(range(2**31), True, key=lambda n: rules_out(level, wrong, audits + n))
+    upper = bisect_left(range(1000), True, key=lambda n: rules_out(n / 1000, most, total)) / 10
     return Direction(
         verdict=verdict,
         decision=decision,
@@ -101,11 +129,34 @@ def _direction(verdict: str, runs: Sequence[RunRecord], level: float, delta: flo
         wrong=wrong,
         pending=pending,
         proven_wrong=proven,
-        upper=100 * upper,
-        needed=needed if decision == "wait" else 0,
+        upper=upper,
+        needed=max(needed, 1) if decision == "wait" else 0,
     )
 
 
-def proven_wrong(run: RunRecord) -> bool:
-    """Stopped as a failure, and yet its half-done work passed. The reverse proves nothing."""
-    return run.flag is not None and run.flag.verdict == "failure" and run.partial is True
+def gate_lines(gate: Gate) -> Iterator[str]:
+    """The decision, each direction's evidence, and the scope."""
+    if not gate.directions:
+        yield "Nothing to promote: this policy's score is unbiased whatever the model predicts."
+        return
+    yield {
+        "promote": f"Promote: at most {gate.level:g}% of flags are wrong, with 95% confidence.",
+        "roll back": f"Roll back: more than {gate.level:g}% of flags are wrong.",
+        "wait": f"Wait: too few audits to show that at most {gate.level:g}% of flags are wrong.",
+    }[gate.decision]
+    for d in gate.directions:
+        line = f"{d.verdict.capitalize()} flags: {d.wrong:,} wrong in {plural(d.audits, 'audit')}"
+        line += f", {d.pending:,} more to be graded" if d.pending else ""
+        line += f", {plural(d.proven_wrong, 'stop')} proven wrong" if d.proven_wrong else ""
+        line += f", so at most {d.upper:.1f}%." if d.audits else "."
+        if d.needed:
+            line += f" Needs at least {plural(d.needed, 'more audit')}."
+        elif gate.decision == "wait":
+            line += f" A {d.verdict}-only policy can go ahead: check with --direction {d.verdict}."
+        yield line
+    if gate.tasks:
+        yield (
+            f"The evidence is from {plural(gate.jobs, 'job')} with the same flagging rule and "
+            f"predictor, whatever their prompts. It covers runs like those of "
+            f"{gate.agent or 'this agent'} on {plural(gate.tasks, 'task')}, and no others."
+        )

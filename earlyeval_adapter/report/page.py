@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from earlyeval_adapter.report import charts, tables
+from earlyeval_adapter.report import charts, tables, text
 from earlyeval_adapter.runs.files import replacing
 from earlyeval_adapter.text import plain, plural
 
@@ -28,7 +28,7 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.globals |= {"charts": charts, "tables": tables}
+    pages.globals |= {"charts": charts, "tables": tables, "text": text}
     pages.filters |= {"percent": tables.percent, "signed": tables.signed, "plural": plural}
     return pages.get_template(template).render(values)
 

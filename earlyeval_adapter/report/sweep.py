@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from attrs import evolve, frozen
 
+from earlyeval_adapter.ledger.home import Fault
+from earlyeval_adapter.ledger.store import Ledger
 from earlyeval_adapter.records import Hold, RunRecord, SweepRecord, Verdict
 from earlyeval_adapter.report import savings
 from earlyeval_adapter.report.savings import Savings
 from earlyeval_adapter.report.score import Score, score
 from earlyeval_adapter.usage import Usage
-
-if TYPE_CHECKING:
-    from earlyeval_adapter.ledger.changes import Ledger
-    from earlyeval_adapter.ledger.home import Fault
 
 
 @frozen(kw_only=True)

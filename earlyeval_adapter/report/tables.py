@@ -1,13 +1,26 @@
-"""A report in tables, shared by the terminal and the page."""
+"""Reports as tables: for the terminal, the page and spreadsheets."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import csv
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
 
 from attrs import frozen
 
+from earlyeval_adapter.records import RunRecord
+from earlyeval_adapter.report.compare import Comparison
+from earlyeval_adapter.report.estimate import credit_runs
 from earlyeval_adapter.report.savings import Savings
-from earlyeval_adapter.report.text import dollars
+from earlyeval_adapter.report.sweep import Report
+from earlyeval_adapter.report.text import dollars, span
+from earlyeval_adapter.text import plain
+
+_CSV_HEADER = (
+    "job,name,agent,task,run,attempt,started,status,resolved,credit,chance,finish_chance,"
+    "verdict,draw_step,steps,cost,seconds,input_tokens,cached_tokens,output_tokens"
+)
 
 
 @frozen
@@ -57,3 +70,78 @@ def savings_table(title: str, savings: Savings) -> Table:
     }
     note = " ".join(note for note, applies in notes.items() if applies)
     return Table(title, ["", "Saved", "Full sweep", "Share"], rows, note=note)
+
+
+def when(time: float) -> str:
+    return f"{datetime.fromtimestamp(time):%F %R}"
+
+
+def jobs_table(title: str, jobs: Iterable[Report]) -> Table:
+    """Columns with nothing in them are left out."""
+    headers = ["Name", "Job", "Started", "Policy", "Runs", "Score", "95% interval"]
+    headers += ["Dollars saved", "Agent hours saved"]
+    rows = []
+    for job in jobs:
+        sweep, score = job.sweep, job.score
+        cost, seconds = (job.savings.cost, job.savings.seconds) if job.savings else (None, None)
+        headline = score.headline if score else None
+        estimated = headline is not None and job.counts.stopped
+        row = [sweep.name, sweep.id, when(sweep.opened), sweep.policy["name"], job.counts.runs]
+        row += [percent(headline), span(score.interval) if score and estimated else None]
+        rows.append([*row, cost and dollars(cost.saved), seconds and hours(seconds.saved)])
+    kept = [at for at in range(len(headers)) if any(row[at] is not None for row in rows)]
+    return Table(title, [headers[at] for at in kept], [[r[at] for at in kept] for r in rows], 4)
+
+
+def flags_table(title: str, runs: Iterable[RunRecord]) -> Table:
+    rows = [
+        [run.task, run.run, run.flag.reason, drivers(run.flag.drivers) or None]
+        for run in runs
+        if run.flag
+    ]
+    return Table(title, ["Task", "Run", "Reason", "Driven by"], rows, left=4)
+
+
+def changes_table(comparison: Comparison, first: str, second: str) -> Table:
+    """The largest changes come first, losses before gains."""
+    rows = [
+        [change.task, *(f"{passes} of {runs}" for passes, runs in (change.first, change.second))]
+        for change in sorted(comparison.changed, key=lambda change: -abs(change.gain))
+    ]
+    lost = sum(change.gain < 0 for change in comparison.changed)
+    title = f"Passes on the tasks that changed: {lost:,} fell and {len(rows) - lost:,} rose"
+    return Table(title, ["Task", first, second], rows, left=3)
+
+
+def runs_csv(reports: Iterable[Report]) -> str:
+    """A row a run. No cell can be taken for a formula."""
+    text = io.StringIO()
+    text.write(f"{_CSV_HEADER}\r\n")
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    for report in reports:
+        sweep = report.sweep
+        credit = {c.run.id: round(c.value, 6) for c in credit_runs(report.records)}
+        for run in report.records:
+            names = map(_inert, [sweep.id, sweep.name, sweep.agent, run.task, run.run])
+            draw, used = run.draw, run.usage
+            row: list[object] = [*names, run.attempt, when(run.started), _status(run)]
+            row += [None if run.outcome is None else int(run.outcome), credit.get(run.id)]
+            row += [draw.chance, draw.finish_chance] if draw else [run.chance, 1]
+            row += [run.flag and run.flag.verdict, draw and draw.step, used.steps, used.cost]
+            row += [used.seconds, used.input_tokens, used.cached_tokens, used.output_tokens]
+            writer.writerow(row)
+    return text.getvalue()
+
+
+def _inert(name: str) -> str:
+    """Spreadsheets show a cell that starts with an apostrophe as text."""
+    name = plain(name)
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
+
+
+def _status(run: RunRecord) -> str:
+    if run.stopped:
+        return "skipped" if run.skipped else "stopped"
+    if run.error or run.outcome is not None:
+        return "error" if run.error else "passed" if run.outcome else "failed"
+    return "ungraded" if run.ended else "reopened" if run.awaited else "running"

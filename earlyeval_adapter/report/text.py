@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from attrs import asdict
 
-from earlyeval_adapter.records import RunRecord
+from earlyeval_adapter.records import RunRecord, SweepRecord
 from earlyeval_adapter.report.savings import Savings
 from earlyeval_adapter.report.sweep import Counts, Report
 from earlyeval_adapter.text import plural
@@ -150,6 +150,32 @@ def notes(report: Report) -> Iterator[str]:
         yield f"{plural(counts.empty_steps, 'step')} arrived empty: has the host's format changed?"
     if report.faults:
         yield faults_line(report.faults)
+
+
+def history_line(sweep: SweepRecord) -> str:
+    sources = [sweep.model_source] if sweep.model_source else []
+    sources += [plural(len(sweep.learned_from), "earlier job")] if sweep.learned_from else []
+    return f"Predictions came from {' and '.join(sources) or 'this job alone, with no history'}."
+
+
+def total_saved(jobs: Sequence[Report]) -> dict[str, float]:
+    """Dollars and seconds, of the jobs that have them."""
+    known = [job.savings for job in jobs if job.savings]
+    return {
+        "cost": sum(savings.cost.saved for savings in known if savings.cost),
+        "seconds": sum(savings.seconds.saved for savings in known if savings.seconds),
+    }
+
+
+def total_line(jobs: Sequence[Report], since: str) -> str:
+    cost, seconds = total_saved(jobs).values()
+    amounts = " and ".join([dollars(cost)] * bool(cost) + [duration(seconds)] * bool(seconds))
+    saving = f"about {amounts}" if amounts else "no known cost or time"
+    line = f"Since {since}, {plural(len(jobs), 'job')} saved {saving}."
+    unpriced = sum(bool(j.counts.stopped) and not (j.savings and j.savings.cost) for j in jobs)
+    if cost and unpriced:
+        line += f" The dollars leave out {plural(unpriced, 'job')} with no known cost."
+    return line
 
 
 def faults_line(faults: Mapping[str, int]) -> str:

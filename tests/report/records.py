@@ -1,9 +1,11 @@
 """Ledger records made to order."""
 
+import time
 from itertools import count
 
 from attrs import evolve
 
+from earlyeval_adapter.ledger.changes import open_ledger
 from earlyeval_adapter.policy.load import load_policy
 from earlyeval_adapter.records import Draw, RunRecord, SweepRecord
 from earlyeval_adapter.usage import Usage
@@ -20,6 +22,7 @@ def usage(steps):
 def runs(number, outcome=None, *, ended=True, steps=20, **values):
     shared = {"sweep": SWEEP.id, "attempt": 1, "rule": POLICY.rule, "model": SWEEP.model}
     shared |= {"policy": POLICY.id, "ended": ended, "outcome": outcome, "usage": usage(steps)}
+    shared |= {"started": time.time()}
     ids = [next(_ids) for _ in range(number)]
     return [RunRecord(**{"id": i, "run": f"r{i}", "task": f"t{i}"} | shared | values) for i in ids]
 
@@ -60,3 +63,11 @@ def sampled(number, outcome, p=0.5, q=0.5, **values):
 
 def on_same_tasks(records):
     return [evolve(run, task=f"task-{place}") for place, run in enumerate(records)]
+
+
+def save(records, **values):
+    sweep = evolve(SWEEP, **{"opened": time.time()} | values)
+    with open_ledger() as ledger, ledger.transaction():
+        ledger.save_sweep(sweep)
+        for run in records:
+            ledger.save(evolve(run, sweep=sweep.id))

@@ -1,6 +1,8 @@
+import csv
 import json
 import subprocess
 import sys
+import time
 
 import pytest
 from click.testing import CliRunner
@@ -8,17 +10,38 @@ from click.testing import CliRunner
 from earlyeval_adapter import Call, Monitor, Step
 from earlyeval_adapter.cli import main
 from earlyeval_adapter.ledger.home import Fault, Home
-from earlyeval_adapter.report.sweep import read_report
-from earlyeval_adapter.report.words import launch_lines
+from earlyeval_adapter.report.sweep import summarise
+from earlyeval_adapter.report.text import progress_line
 from earlyeval_adapter.testing import EAGER, write_model
 from tests.report.pages import HOSTILE, SHOWN, Page
-from tests.report.records import SWEEP, audits, on_same_tasks, runs, save, stops
+from tests.report.records import SWEEP, audits, on_same_tasks, runs, sampled, save, skips, stops
+
+
+def command(*arguments, code=0):
+    result = CliRunner().invoke(main, [*map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result.output
 
 
 def report(*arguments, code=0):
-    result = CliRunner().invoke(main, ["report", *map(str, arguments)], catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result.output
+    return command("report", *arguments, code=code)
+
+
+def full(passes):
+    return on_same_tasks(runs(passes, True) + runs(100 - passes, False))
+
+
+def half():
+    return skips(50) + sampled(30, True) + sampled(20, False)
+
+
+def play(policy, name, passes, tasks=100):
+    sweep = Monitor(None, policy).sweep(name)
+    for number in range(tasks):
+        watch = sweep.watch(f"task-{number}", steps=False)
+        if not watch.stopped:
+            watch.end(cost=1.0, seconds=60)
+            watch.grade(number < passes)
 
 
 def test_a_live_sweep_from_start_to_report(tmp_path):
@@ -35,60 +58,76 @@ def test_a_live_sweep_from_start_to_report(tmp_path):
     [found] = json.loads(report("nightly", "--json"))["sweeps"]
     counts = found["counts"]
     assert (counts["runs"], counts["stopped"], counts["unknown_tasks"]) == (41, stopped, 1)
-    assert found["gate"]["directions"][0]["audits"] == counts["audits"] >= 10
+    assert found["gate"]["directions"][0]["audits"] == counts["audits"] >= 8
     assert found["savings"]["steps"]["saved"] == pytest.approx(5 * stopped, rel=0.3)
-    assert found["score"]["headline"] == pytest.approx(100 / 41)
+    assert found["score"]["headline"] == pytest.approx(100 / 41, abs=2)
 
 
-def test_it_says_which_score_to_use_and_what_went_wrong(home):
-    proven = stops(1, partial=True, task="lucky")
-    missed = audits(1, True, task="underrated")
-    hasty = stops(30, "success", partial=False)
-    save(home, runs(40, True) + hasty + proven + missed + audits(28, False))
-    text = report()
-    assert "Use 71.0% and not the host's own score, 42.0%" in text
-    assert "(an estimate)" in text
-    wrong, rest = text.split("Wrong flags")[1].split("Stops proven wrong")
+def test_a_shadow_job_shows_what_each_policy_would_have_saved():
+    play("shadow", "trial", 60)
+    assert "sampled" in report()
+    trials = json.loads(report("--json"))["sweeps"][0]["policies"]
+    assert trials["sampled"]["saved"]["mean"] == pytest.approx(50, abs=10)
+    assert trials["sampled"]["error"]["random_subset"] == pytest.approx(4, abs=1)
+
+
+def test_it_leads_with_the_answer_and_keeps_the_rest_for_details():
+    save(half() + stops(1, partial=True, task="lucky") + audits(1, True, task="underrated"))
+    lines = report().splitlines()
+    assert lines[1].startswith("  Score: 6")
+    assert "not the host's own score of 31.4%" in lines[2]
+    assert "Saved about $10.10 of $20.35 (50%) and 8.4 agent hours" in lines[3]
+    assert lines[4] == "  102 runs: 51 graded, 50 skipped, 1 stopped in mid-run."
+    assert len(lines) <= 8
+    wrong, rest = report("--details").split("Wrong flags")[1].split("yet passed")
     assert all(part in wrong for part in ("underrated", "2.0% risk", "repeats -0.80"))
     assert "lucky" in rest
+
+
+def test_a_line_of_progress():
+    line = progress_line(summarise(SWEEP, half() + sampled(8, None, ended=False, steps=0)))
+    assert line.startswith("night: 100 runs done, 50 skipped, $10.00 spent, score so far 60.0% (")
 
 
 @pytest.mark.parametrize(
     ("records", "code", "words"),
     [
-        (audits(70, False), 0, "Promote"),
+        (audits(50, False), 0, "Promote"),
         (audits(3, True), 1, "Roll back"),
-        (audits(20, False), 3, "at least 49 more audited runs"),
+        (audits(20, False), 3, "Needs at least 19 more audits"),
     ],
 )
-def test_check_exits_with_its_decision_and_states_its_scope(home, records, code, words):
-    save(home, records)
+def test_check_exits_with_its_decision_and_states_its_scope(records, code, words):
+    save(records + runs(7, True))
     text = report("--check", "--direction", "failure", code=code)
     assert words in text
-    assert f"terminus on these {len(records)} tasks" in text
+    assert f"terminus on {len(records) + 7} tasks" in text
     assert json.loads(report("--check", "--direction", "failure", "--json", code=code))["decision"]
-    assert words in report("--direction", "failure")
+    assert words not in report()
 
 
-def test_a_shadow_says_when_one_direction_is_ready(home):
-    save(home, audits(80, False, chance=1))
+def test_check_pools_a_series_and_says_when_one_direction_is_ready():
+    save(audits(25, False), id="monday")
+    save(audits(25, False), id="tuesday")
     assert "A failure-only policy can go ahead" in report("--check", code=3)
+    report("monday", "--check", "--direction", "failure", code=3)
 
 
-def test_what_limits_a_sweep_is_counted_and_shown(home):
-    odd = runs(2, True, task_status="unseen") + runs(1, True, task_status="changed", empty_steps=4)
-    save(home, odd + audits(6, None, launch="mine") + runs(3, ended=False))
+def test_what_limits_a_job_is_counted_and_shown():
+    odd = runs(2, True, hold="unknown-task") + runs(1, True, empty_steps=4) + stops(2)
+    errors = runs(4, False, error=True) + runs(5, None, error=True)
+    save(odd + errors + audits(6, None, launch="mine") + runs(3, ended=False))
     for scope in ({"sweep": "abc"}, {"launch": "mine"}, {"sweep": "other"}, {}):
         Home().count(Fault(where="step", error="KeyError", **scope))
     Home().set_disabled(True)
     text = report()
     for expected in (
-        "6 with no outcome, 3 running or lost",
-        "No score yet",
-        "breaker is blind: it has no outcome for 6 of 6 audits",
-        "Still warming up",
-        "not seen 2 tasks",
-        "checksum of 1 task",
+        "3 graded, 2 stopped in mid-run, 4 lost to errors and counted as failed",
+        "5 lost to errors and left out, 6 ungraded, 3 running or interrupted",
+        "No score yet: no grade for 6 runs",
+        "no grade for 6 of 6 audited runs",
+        "until a job has 20 outcomes, and this one has 3",
+        "2 new or changed tasks",
         "4 steps arrived empty",
         "step: KeyError (2)",
         "Stopping is disabled",
@@ -96,42 +135,21 @@ def test_what_limits_a_sweep_is_counted_and_shown(home):
         assert expected in text
 
 
-def test_the_latest_job_is_not_lost_among_those_that_a_name_joins(home, tmp_path):
-    earlier = runs(30, True, job="a", folder="/jobs/monday", launch="mine")
-    latest = runs(2, True, job="b", folder="/jobs/tuesday") + runs(
-        8, False, job="b", folder="/jobs/tuesday"
-    )
-    save(home, earlier + latest)
-    text = report("--html", tmp_path / "page.html")
-    assert "Score over 2 jobs: 80.0%" in text
-    assert "Score of /jobs/tuesday alone: 20.0%" in text
-    assert "/jobs/monday" in (tmp_path / "page.html").read_text()
-    [found] = json.loads(report("--json"))["sweeps"]
-    assert [job["score"]["headline"] for job in found["jobs"]] == [100, 20]
-    lines = launch_lines(read_report(Home(), SWEEP), "mine")
-    assert "  Score of /jobs/monday alone: 100.0%." in lines
+def test_each_job_of_a_series_has_its_own_score():
+    save(runs(30, True, folder="/jobs/monday"), id="1")
+    save(runs(2, True, folder="/jobs/tuesday") + runs(8, False), id="2", learned_from=("1",))
+    assert "Score: 20.0%." in report("night")
+    assert "came from 1 earlier job" in report("night")
+    assert "100.0%" in report("night", "--details")
+    [found] = json.loads(report("night", "--json"))["sweeps"]
+    assert [job["score"]["headline"] for job in [*found["jobs"], found]] == [100, 20, 20]
+    assert found["jobs"][0]["folder"] == "/jobs/monday"
 
 
-@pytest.mark.parametrize("rest", [stops(10), stops(9, partial=False) + runs(1)])
-def test_no_figure_is_quoted_for_a_host_whose_marks_are_missing(home, rest):
-    save(home, runs(10, True) + rest)
-    assert "Use 50.0% and not the host's own score, which" in report()
-
-
-def test_a_few_ungraded_runs_show_in_the_headline(home):
-    save(home, runs(10, True) + runs(8, False) + runs(2))
-    assert "Score: 50.0%, or up to 60.0% with every run graded." in report()
-
-
-def test_a_tripped_breaker_says_why(home):
-    save(home, audits(3, True), tripped="3 of 3 audited failure flags were wrong")
-    assert "tripped, so this sweep stops no more runs: 3 of 3" in report("--check", code=1)
-
-
-def test_the_latest_is_reported_and_the_rest_listed(home):
-    save(home, runs(3, True), id="1", name="job", agent="model-a", opened=1)
-    save(home, runs(4, True), id="2", name="job", agent="model-b", opened=2)
-    save(home, runs(5, True), id="3", name="later", opened=3)
+def test_the_latest_is_reported_and_the_rest_listed():
+    save(runs(3, True), id="1", name="job", agent="model-a")
+    save(runs(4, True), id="2", name="job", agent="model-b")
+    save(runs(5, True), id="3", name="later")
 
     def ids(*names):
         found = json.loads(report(*names, "--json"))
@@ -140,26 +158,84 @@ def test_the_latest_is_reported_and_the_rest_listed(home):
     assert ids() == [["3"], ["2", "1"]]
     assert ids("job") == [["2"], ["1"]]
     assert ids("1") == [["1"], []]
-    assert "model-a" in report().split("Other sweeps")[1]
+    assert "model-a" in report("--details").split("Other jobs")[1]
 
 
-def test_two_sweeps_are_compared(home, tmp_path):
-    save(home, on_same_tasks(runs(40, True) + stops(20, chance=0) + runs(40, False)), name="old")
-    save(home, on_same_tasks(runs(60, True) + runs(40, False)), id="2", name="new")
+def test_savings_are_added_up_since_a_date(tmp_path):
+    save(half(), id="old", opened=time.mktime((2026, 1, 31, 23, 0, 0, 0, 0, -1)))
+    save(half(), id="1")
+    save(half(), id="2", name="other")
+    text = report("--since", "2026-02-01", "--csv", tmp_path / "runs.csv")
+    assert text.startswith("Since 2026-02-01, 2 jobs saved about $20.00 and 16.7 agent hours.")
+    assert len((tmp_path / "runs.csv").read_text().splitlines()) == 201
+    since = json.loads(report("night", "--since", "2026-01-31", "--json"))["since"]
+    assert ([job["id"] for job in since["jobs"]], since["cost"]) == (
+        ["old", "1"],
+        pytest.approx(20),
+    )
+    assert "0 jobs" in report("--since", "2999-01-01")
+
+
+def test_csv_has_a_row_a_run_and_no_formula(tmp_path):
+    names = ["=1+1", " @SUM(A1)", "-2", "+3", "\t=4", 'a,"b"\r\n=5']
+    save([run for name in names for run in sampled(1, False, task=name)] + skips(1, 0.7), name="=x")
+    report("--csv", tmp_path / "runs.csv")
+    with (tmp_path / "runs.csv").open(newline="") as file:
+        *rows, skip = csv.DictReader(file)
+    assert [row["task"][:2] for row in rows] == ["'=", "' ", "'-", "'+", "\\t", "a,"]
+    assert (skip["name"], skip["status"], skip["resolved"]) == ("'=x", "skipped", "")
+    assert (skip["credit"], rows[0]["credit"], rows[0]["resolved"]) == ("0.7", "-0.5", "0")
+
+
+def test_two_jobs_in_one_report_are_compared(tmp_path):
+    save(on_same_tasks(runs(40, True) + stops(20, q=0) + runs(40, False)), name="old")
+    save(full(60), id="2", name="new")
     text = report("old", "new", "--html", tmp_path / "page.html")
     for shown in (text, Page(tmp_path / "page.html").text):
         assert "new scores +20.0 points against old" in shown
-        assert "task-59" in shown.split("Runs to finish")[1]
     [found] = json.loads(report("old", "new", "--json"))["comparisons"]
     assert (found["result"], len(found["finish"])) == ("undecided", 20)
 
 
-def test_nothing_to_report_is_bad_input(home):
-    assert "no sweep has run yet" in report(code=2)
+def test_compare_exits_with_its_answer():
+    for number, passes in enumerate((60, 58, 40)):
+        save(full(passes), id=f"job-{number}")
+    assert "task-59" in command("compare", "job-0", "job-2", "--details", code=1)
+    assert "is better than" in command("compare", "job-2", "job-0")
+    assert "To settle it" in command("compare", "job-0", "job-1", code=3)
+    assert "by more than 8 points" in command("compare", "job-0", "job-1", "--margin", 8)
+    found = json.loads(command("compare", "night", "night", "--json", code=1))
+    assert (found["first"], found["second"], found["difference"]) == ("job-1", "job-2", -18)
+    command("compare", "job-0", "job-1", "--margin", "nan", code=2)
+
+
+def test_compare_takes_tables_and_saved_skips_with_no_ledger(tmp_path, home):
+    table, logs = tmp_path / "results.csv", tmp_path / "runs.jsonl"
+    rows = [f"{a},task-{n},{int(n < k)}" for a, k in (("a", 90), ("b", 30)) for n in range(100)]
+    table.write_text("\n".join(["agent,task,resolved", *rows]))
+    saved = [
+        {"format": 1, "sweep": "s", "task": f"Task-{n}", "run": str(n), "steps": [], "chance": 0.9}
+        | {"finish_chance": 0.5, "stopped": n % 2 == 0, "resolved": n < 90 if n % 2 else None}
+        for n in range(100)
+    ]
+    logs.write_text("\n".join(map(json.dumps, saved)))
+    command("compare", f"{table}:a", f"{table}:b", code=1)
+    found = json.loads(command("compare", f"{table}:b", logs, "--json"))
+    assert found["difference"] == pytest.approx(60)
+    assert f"pick one sweep with {table}:NAME. It holds a, b" in command(
+        "compare", table, logs, code=2
+    )
+    assert "nowhere: no such file" in command("compare", "nowhere", logs, code=2)
     assert not home.exists()
-    save(home, [])
-    assert "no sweep is named 'nigth'" in report("nigth", code=2)
-    assert "would be overwritten" in report("--html", home / "ledger.sqlite", code=2)
+
+
+def test_nothing_to_report_is_bad_input(home):
+    assert "no job has run yet" in report(code=2)
+    assert not home.exists()
+    save([])
+    assert "'nigth'" in report("nigth", code=2)
+    for option in ("--html", "--csv"):
+        assert "would be overwritten" in report(option, home / "ledger.sqlite", code=2)
 
 
 @pytest.mark.parametrize(
@@ -168,26 +244,32 @@ def test_nothing_to_report_is_bad_input(home):
         [],
         runs(3, ended=False),
         runs(3),
+        runs(3, error=True),
         runs(3, True, steps=0),
-        stops(3, chance=0, remaining=1),
+        skips(3),
+        skips(3) + sampled(3, None, q=0.1, error=True),
+        stops(3, q=0, remaining=1),
         audits(3, None, ended=False),
-        audits(3, True, chance=1),
-        stops(9, chance=0.1) + audits(4, True, chance=0.1),
+        audits(3, True, q=1),
+        stops(9, q=0.1) + audits(4, True, q=0.1),
     ],
 )
-def test_every_state_of_a_sweep_can_be_shown(home, tmp_path, records):
-    save(home, records)
-    assert "night" in report("--html", tmp_path / "page.html")
-    assert "None" not in Page(tmp_path / "page.html").text
-    assert json.loads(report("--json"))["sweeps"][0]["counts"]["runs"] == len(records)
+def test_every_state_of_a_job_can_be_shown(tmp_path, records):
+    save(on_same_tasks(records))
+    save(full(50), id="2", name="other")
+    files = "--html", tmp_path / "page.html", "--csv", tmp_path / "runs.csv"
+    assert "None" not in report("night", "other", "--details", *files).replace("None was", "")
+    assert "None" not in Page(tmp_path / "page.html").text.replace("None was", "")
+    found = json.loads(report("night", "other", "--json"))
+    assert found["sweeps"][0]["counts"]["runs"] == len(records)
 
 
-def test_hostile_text_stays_text(home, tmp_path):
+def test_hostile_text_stays_text(tmp_path):
     name = HOSTILE.removesuffix("\udc80")  # SQLite takes none in a column
-    save(home, runs(1, True), id="0", name=HOSTILE)
+    save(runs(1, True), id="0", name=HOSTILE)
     records = audits(1, True, task=name, run=name) + stops(1, task=name, partial=True)
-    save(home, records, name=HOSTILE, agent=HOSTILE, opened=1)
-    text = report("--html", tmp_path / "page.html")
+    save(records, name=HOSTILE, agent=HOSTILE)
+    text = report("--details", "--html", tmp_path / "page.html")
     page = Page(tmp_path / "page.html")
     assert page.inert
     for shown in (text, page.text):
@@ -196,12 +278,12 @@ def test_hostile_text_stays_text(home, tmp_path):
         assert not {"\x1b", "\u202e"} & set(shown)
 
 
-def test_it_loads_no_model_library(home, tmp_path):
-    save(home, runs(9, True) + stops(9) + audits(2, False))
+def test_it_loads_no_model_library(tmp_path):
+    save(runs(9, True) + stops(9) + audits(2, False))
     code = (
         "import sys; from earlyeval_adapter.cli import main;"
         "main(['report', '--html', 'page.html'], standalone_mode=False);"
-        "sys.exit(bool({'lightgbm', 'sklearn', 'scipy.stats'} & set(sys.modules)))"
+        "sys.exit(bool({'lightgbm', 'sklearn', 'scipy'} & set(sys.modules)))"
     )
     subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path, capture_output=True)
     assert (tmp_path / "page.html").exists()
