@@ -6,8 +6,10 @@ import csv
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
+from math import inf
 from pathlib import Path
 from typing import IO
 from unicodedata import normalize
@@ -38,7 +40,7 @@ _MISSING = frozenset(("", "-", "na", "n/a", "#n/a", "nan", "none", "null"))
 _PASSED = ("1", "true", "t", "yes", "y", "pass", "passed", "resolved", "success")
 _FAILED = ("0", "false", "f", "no", "n", "fail", "failed", "unresolved", "failure")
 _RESULTS = dict.fromkeys(_PASSED, True) | dict.fromkeys(_FAILED, False) | dict.fromkeys(_MISSING)
-_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}$")
 
 
 def find(path: Path, *, named: bool = False) -> Source | None:
@@ -108,7 +110,7 @@ def _runs(file: IO[str], path: Path, required: tuple[str, ...]) -> Iterator[Run]
                 raise ValueError(f"{empty[0]} is empty")
             # One agent typed two ways would count as two, each with part of its results.
             name = cells.get("agent", "")
-            agent = spellings.setdefault(normalize("NFKC", name).casefold(), name)
+            agent = spellings.setdefault(" ".join(normalize("NFKC", name).casefold().split()), name)
             yield _run(cells, agent, f"{stem}-{above + rows.line_num}")
     except UnicodeDecodeError:
         raise
@@ -123,8 +125,8 @@ def _run(cells: dict[str, str], agent: str, unnamed: str) -> Run:
     return Run(
         sweep=agent,
         agent=agent,
-        task=cells["task"],
-        run=cells.get("run") or unnamed,
+        task=_identifier(cells["task"]),
+        run=_identifier(cells.get("run") or unnamed),
         resolved=_result(cells.get("resolved", "")),
         cost=_amount(cells, "cost"),
         seconds=_amount(cells, "seconds"),
@@ -150,6 +152,11 @@ def _places(names: list[str]) -> dict[str, int]:
     return {column: names.index(present[0]) for column, present in found.items() if present}
 
 
+def _identifier(cell: str) -> str:
+    """pandas writes 7 as 7.0 once its column has an empty cell."""
+    return cell[:-2] if cell.endswith(".0") and cell[:-2].isdigit() else cell
+
+
 def _result(cell: str) -> bool | None:
     if (word := cell.lower()) in _RESULTS:
         return _RESULTS[word]
@@ -164,10 +171,8 @@ def _amount(cells: dict[str, str], column: str) -> float | None:
     if cell.lower() in _MISSING:
         return None
     digits = cell.strip("$ ")
-    try:
+    with suppress(ValueError):
         # 1,234 may be a little over one, or over a thousand.
-        if not _THOUSANDS.fullmatch(digits) and (amount := float(digits.replace(",", "."))) >= 0:
+        if 0 <= (amount := float(digits.replace(",", "."))) < inf and not _THOUSANDS.match(digits):
             return amount
-    except ValueError:
-        pass
     raise ValueError(f"{column} is {cell!r:.40}; use a plain number, such as 1234.5")

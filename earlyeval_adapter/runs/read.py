@@ -152,8 +152,10 @@ def _sound_runs(source: Source) -> Iterator[Run | Skipped]:
         for run in source.read(source.path):
             yield run if isinstance(run, Skipped) else _checked(run, source)
     except UNREADABLE as error:
-        path = stored(source.path)
-        yield Skipped(str(path), reason(error).removeprefix(f"{path}: "))
+        path, why = str(stored(source.path)), reason(error)
+        # The error may itself start with this file, or with a line of it.
+        place, _, rest = why.removeprefix(path).partition(": ")
+        yield Skipped(path + place, rest) if why.startswith(f"{path}:") else Skipped(path, why)
 
 
 def _checked(run: Run, source: Source) -> Run | Skipped:

@@ -44,6 +44,7 @@ def test_tables_read_alike_however_they_were_saved(tmp_path, text):
         ("agent,task,resolved\na,t,0,5\n", "csv:2: has more cells"),
         ("agent,task,resolved,cost\na,t,1,-2\n", "csv:2: cost is '-2'"),
         ("agent;task;resolved;cost\na;t;1;1,234\n", "csv:2: cost is '1,234'"),
+        ("agent,task,resolved,cost\na,t,1,inf\n", "csv:2: cost is 'inf'"),
         ("agent,task,resolved,steps\na,t,1,2.5\n", "csv:2: steps is '2.5'"),
         ("agent,task,resolved\n,t,1\n", "csv:2: agent is empty"),
         ("agent,task,resolved\na,t,1\n".encode("utf-16"), "csv: not UTF-8"),
@@ -55,7 +56,7 @@ def test_a_bad_table_is_named_with_its_line(tmp_path, content, message):
 
 
 def test_a_table_is_a_sweep_for_each_agent(tmp_path):
-    rows = "run,agent,task,resolved,cost,seconds,steps\n7,org/a,t,1,$0.5,30,4\n,b,t,,,NA,\n"
+    rows = "run,agent,task,resolved,cost,seconds,steps\n7.0,org/a,t,1,$0.5,30,4\n,b,t,,,NA,\n"
     table(tmp_path, rows)
     (tmp_path / "prices.csv").write_text("model,price\na,3\n")
     sweeps = read_sweeps([tmp_path], lambda run: run)
