@@ -28,7 +28,8 @@ from earlyeval_adapter.features.text import DIMENSIONS, MAX_TERMS, MIN_DOCUMENTS
 from earlyeval_adapter.models.base import Example
 from earlyeval_adapter.models.paper import Paper
 from earlyeval_adapter.models.paper.columns import BEHAVIOUR, TEXTS
-from earlyeval_adapter.models.paper.heads import BOOSTING, PATIENCE, ROUNDS, split
+from earlyeval_adapter.models.paper.heads import BOOSTING, ROUNDS, split
+from earlyeval_adapter.models.trees import PATIENCE
 from earlyeval_adapter.schema import Run, Step
 
 Prefix = tuple[str, Sequence[Parsed]]

@@ -1,5 +1,8 @@
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import lightgbm
 import numpy as np
@@ -49,3 +52,20 @@ def test_nothing_is_printed(capfd):
     trees.raw(ROWS)
     trees.contributions(ROWS[0])
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_setting_from_a_later_lightgbm_is_not_complained_of(trees, capfd):
+    later = bytes(trees).replace(b"parameters:\n", b"parameters:\n[unheard_of: 1]\n", 1)
+    # LightGBM's verbosity belongs to the thread, and training has silenced this one.
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(Trees(later).raw, ROWS).result().tolist() == trees.raw(ROWS).tolist()
+    assert capfd.readouterr() == ("", "")
+
+
+def test_opening_a_model_does_not_import_lightgbm():
+    code = (
+        "import sys; from earlyeval_adapter.models.file import load_model; "
+        "load_model(sys.argv[1]); sys.exit('lightgbm' in sys.modules)"
+    )
+    stored = Path(__file__).parents[1] / "stored/1/default.model"
+    assert subprocess.run([sys.executable, "-c", code, stored]).returncode == 0

@@ -34,7 +34,6 @@ BOOSTING = {
 }
 _BINNING = {"verbosity": -1, "num_threads": 1, "feature_pre_filter": False, "seed": 0}
 ROUNDS = 2000
-PATIENCE = 50
 
 #: The risks at which wrong stops are counted, ascending.
 RISKS = np.geomspace(1e-4, 0.5, 120)
@@ -132,7 +131,7 @@ def fit_heads(
         targets = tested.targets(verdict, target_step)
         data.set_label(taught.targets(verdict, target_step))
         held.set_label(targets)
-        trees = Trees.fit(settings, data, held, rounds=ROUNDS, patience=PATIENCE)
+        trees = Trees.fit(settings, data, held, rounds=ROUNDS)
         heads.append(Head(trees, *_platt(trees.raw(tested.rows), targets, tested.weights)))
     return heads
 
