@@ -111,6 +111,10 @@ class RunRecord:
     #: It was lost to infrastructure, and teaches the model nothing. Its `outcome` is False if the
     #: host counts it as a failure, and None if the host leaves it out of the score.
     error: bool = False
+    #: The error was the grader's, so a later grading can end it.
+    grader_error: bool = False
+    #: Unix time at which a grader's report, a table or logs last gave its outcome.
+    labelled: float = 0.0
     #: The host's mark on a stopped run's half-done work. Only reports look at it.
     partial: bool | None = None
     usage: Usage = field(factory=Usage)

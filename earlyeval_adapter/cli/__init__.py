@@ -1,9 +1,8 @@
-"""The `earlyeval` command. Each sub-command is the function of that name in its own module."""
+"""The `earlyeval` command. Each sub-command is the function of that name in one of its modules."""
 
 from __future__ import annotations
 
 from importlib import import_module
-from pkgutil import iter_modules
 from typing import Any
 
 import click
@@ -11,17 +10,36 @@ import click
 from earlyeval_adapter.errors import EarlyEvalError
 from earlyeval_adapter.text import plain
 
+#: In the order that `--help` lists them.
+_MODULES = {
+    "run": "run",
+    "report": "report",
+    "compare": "report",
+    "replay": "replay",
+    "policies": "run",
+    "label": "ledger",
+    "reopen": "ledger",
+    "disable": "ledger",
+    "enable": "ledger",
+    "serve": "run",
+    "inspect": "inspect",
+    "convert": "convert",
+    "train": "train",
+    "models": "models",
+}
+
 
 class _Commands(click.Group):
     """Imports a command only when it is asked for, to keep start-up short."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [module.name for module in iter_modules(__path__) if module.name[0] != "_"]
+        return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in _MODULES:
             return None
-        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        module = import_module(f"{__name__}.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -35,4 +53,4 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="earlyeval-adapter")
 def main() -> None:
-    """Stop agent evaluation runs once their result is plain."""
+    """Get an agent's benchmark score for a part of the cost."""

@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from earlyeval_adapter.errors import InputError
+from earlyeval_adapter.settings import setting
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -24,10 +25,10 @@ jobs_option = click.option(
 )
 policy_option = click.option(
     "--policy",
-    default="shadow",
-    show_default=True,
+    metavar="NAME",
+    default=lambda: setting("policy") or "shadow",
     envvar="EARLYEVAL_POLICY",
-    help="A policy's name or file.",
+    help="A policy's name or file. [default: shadow, which stops nothing]",
 )
 set_option = click.option(
     "--set",

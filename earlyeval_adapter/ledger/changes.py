@@ -36,7 +36,7 @@ class Progress:
 
 @frozen(kw_only=True)
 class Change:
-    """To the run with this `id`, or else to the latest of this name. It holds no text of the run."""
+    """To the run with this `id`, or else the latest of this name. It holds no text of a run."""
 
     opening: Opening
     run: str

@@ -114,7 +114,7 @@ def _resumes(old: RunRecord, new: RunRecord, opening: Opening) -> bool:
     if not old.ended:
         return True
     # A script that resumes by looking for results asks again about the runs that left none.
-    return opening.whole and old.outcome is None and old.launch != new.launch
+    return opening.member == opening.shard and old.outcome is None and old.launch != new.launch
 
 
 def _continues(

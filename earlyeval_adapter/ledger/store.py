@@ -114,7 +114,9 @@ class Ledger:
         raise InputError(f"{self.path}: no sweep is named {name!r}. The latest: {latest or 'none'}")
 
     def save_sweep(self, sweep: SweepRecord) -> SweepRecord:
-        statement = "INSERT INTO sweeps VALUES (?, ?, ?, ?4) ON CONFLICT (id) DO UPDATE SET record = ?4"
+        statement = (
+            "INSERT INTO sweeps VALUES (?, ?, ?, ?4) ON CONFLICT (id) DO UPDATE SET record = ?4"
+        )
         self.query(statement, sweep.id, sweep.key, sweep.name, converter.dumps(sweep))
         return sweep
 
@@ -146,8 +148,8 @@ class Ledger:
             run = evolve(run, id=self.query("SELECT coalesce(max(id), 0) + 1 FROM runs")[0][0])
         self.query(
             "INSERT INTO runs"
-            " VALUES (?, (SELECT coalesce(max(revision), 0) + 1 FROM runs), ?, ?, ?, ?)"
-            " ON CONFLICT (id) DO UPDATE SET revision = excluded.revision, record = excluded.record",
+            " VALUES (?1, (SELECT coalesce(max(revision), 0) + 1 FROM runs), ?2, ?3, ?4, ?5)"
+            " ON CONFLICT (id) DO UPDATE SET revision = excluded.revision, record = ?5",
             *(run.id, run.sweep, run.run, task_key(run.task), converter.dumps(run)),
         )
         return run

@@ -197,7 +197,9 @@ class LocalRun:
         """`record` is None if the start is waiting for the ledger. The run then finishes."""
         self._sweep = sweep
         self._ledger = sweep.ledger
-        self._record = record or RunRecord(id=0, sweep="", run=start.run, task=start.task, attempt=0)
+        self._record = record or RunRecord(
+            id=0, sweep="", run=start.run, task=start.task, attempt=0
+        )
         self._change = Change(opening=sweep.opening, run=start.run, id=self._record.id)
         self._prompt = start.prompt
         self._meter = Meter(start.prompt)
@@ -279,7 +281,11 @@ class LocalRun:
             if record.chance is None and record.draw is None:  # else it was resumed or retried
                 status = job.model.task_status(record.task, start.checksum)
                 record = evolve(
-                    record, policy=policy.id, rule=policy.rule, model=job.model.id, task_status=status
+                    record,
+                    policy=policy.id,
+                    rule=policy.rule,
+                    model=job.model.id,
+                    task_status=status,
                 )
                 record = judge.start(record, steps=start.steps)
                 if not start.judge:

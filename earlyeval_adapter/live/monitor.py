@@ -58,6 +58,8 @@ class Monitor:
         given = variable("given").split()
         if "policy" in given:
             policy = settings = None
+        if "settings" in given:
+            settings = None
         if "model" in given:
             model = None
         if server is None and ("server" in given or not (model or policy)):
@@ -68,21 +70,24 @@ class Monitor:
         #: Shards that give the same one share a job.
         self.job = job or variable("job")
         self.launch = variable("launch") or uuid.uuid4().hex
+        self.settings = shlex.split(variable("set")) if settings is None else [*settings]
         self.home = Home(home)
         self.ledger = Ledger(self.home)
         #: The pinned model, and its file or bundled name. None lets each job find its history.
         self.model: Model | None = None
         self.model_source = self.baseline = ""
-        self.opened: dict[tuple[str, str], Sweep] = {}
+        self._opened: dict[tuple[str, str], Sweep] = {}
         self.connection = Connection(server, token or variable("token").strip()) if server else None
+        self._began = time.time()
         self._renames = "sweep" in given
         if self.connection:
             self.policy = Policy(name="server")
             if not self.name:
-                raise InputError(f"{server}: shards are joined by name, so give each the same --sweep")
+                raise InputError(
+                    f"{server}: shards are joined by name, so give each the same --sweep"
+                )
             return
-        settings = shlex.split(variable("set")) if settings is None else settings
-        self.policy = load_policy(policy or setting("policy") or "shadow", settings)
+        self.policy = load_policy(policy or setting("policy") or "shadow", self.settings)
         if not self.watching:
             return
         if isinstance(model := model or setting("model"), Model):
@@ -151,7 +156,7 @@ class Monitor:
             named=bool(self.job),
         )
         # No lock, which a fork could inherit while another thread holds it.
-        return self.opened.get((job.key, shard)) or self.opened.setdefault(
+        return self._opened.get((job.key, shard)) or self._opened.setdefault(
             (job.key, shard), self.open(opening, tasks=tasks, graded=graded)
         )
 
@@ -161,6 +166,17 @@ class Monitor:
         session = self._session(opening, [*map(str, tasks)], graded) if self.watching else None
         folder = Path(opening.folder) if opening.folder else None
         return Sweep(session, Guard(self.home, self.launch), folder=folder, task=self.task)
+
+    def jobs(self) -> list[SweepRecord]:
+        """Those in this ledger with a run of this launch, from any of its processes."""
+        if self.connection:
+            return []
+        return self.ledger.sweeps(
+            "json_extract(record, '$.opened') > ? AND EXISTS (SELECT 1 FROM runs"
+            " WHERE sweep = sweeps.id AND json_extract(runs.record, '$.launch') = ?)",
+            self._began - 60,  # in case the clock was set back
+            self.launch,
+        )
 
     def guard(self, where: str) -> AbstractContextManager[None]:
         """Wrap adapter code in this, so that its faults cannot harm the host."""

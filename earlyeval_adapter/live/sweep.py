@@ -43,21 +43,23 @@ class Sweep:
         checksum: str | None = None,
         steps: bool = True,
         resume: bool = False,
+        judge: bool = True,
     ) -> Watch:
         """Start a run. If the watch is `stopped` at once, the run is skipped: do not begin it.
 
-        `steps=False` says that no steps will be fed, so the run is judged now or never. A `run`
-        name that has not ended is resumed, and with `resume` so is one that has.
+        `steps=False` says that no steps will be fed, so the run is judged now or never, and
+        `judge=False` that it is too late to skip it. A `run` name that has not ended is resumed,
+        and with `resume` so is one that has.
         """
-        task, run = str(task or self._task), str(run or uuid.uuid4().hex)
-        return self.start(
-            Start(task=task, run=run, prompt=prompt, checksum=checksum, steps=steps, resume=resume)
-        )
+        start = Start(task=str(task or self._task), run=str(run or uuid.uuid4().hex), prompt=prompt)
+        return self.start(evolve(start, checksum=checksum, steps=steps, resume=resume, judge=judge))
 
     def start(self, start: Start) -> Watch:
         session, guard = None, evolve(self._guard, run=start.run)
         with guard("start"):
-            Run(task=start.task, run=start.run, prompt=start.prompt, checksum=start.checksum).check()
+            Run(
+                task=start.task, run=start.run, prompt=start.prompt, checksum=start.checksum
+            ).check()
             session = self._session.start(start) if self._session else None
         return Watch(session, guard, start)
 

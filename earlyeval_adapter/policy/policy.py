@@ -97,6 +97,11 @@ class Policy:
         elif missing := [head for head in self.heads if self.threshold(head) is None]:
             raise ValueError(f"the {missing[0]} head needs {missing[0]}_threshold")
 
+    @property
+    def reads_steps(self) -> bool:
+        """False if every run is decided before it starts."""
+        return not (self.spend and self.min_step == 0)
+
     def threshold(self, head: Verdict) -> float | None:
         return self.success_threshold if head == "success" else self.failure_threshold
 

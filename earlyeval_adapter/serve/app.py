@@ -117,7 +117,8 @@ class Server:
 
 
 async def _body(receive: Callable[[], Awaitable[Json]]) -> Json:
-    data, message = bytearray(), {"more_body": True}
+    data = bytearray()
+    message: Json = {"more_body": True}
     while message.get("more_body"):
         message = await receive()
         data += message.get("body", b"")

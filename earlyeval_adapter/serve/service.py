@@ -91,15 +91,22 @@ class Service:
     """Each public method takes a request's body and returns its reply, or raises `Refused`."""
 
     def __init__(
-        self, find: Callable[[Json], Sweep], translate: Callable[[Json], Step] = step_from_json
+        self,
+        find: Callable[[Json], Sweep],
+        translate: Callable[[Json], Step] = step_from_json,
+        *,
+        details: bool = True,
     ) -> None:
         """`find` reads a request's `sweep`, and `translate` its `step`."""
+        self._tells_details = details
         self._find = find
         self._translate = translate
         self._open: OrderedDict[tuple[Sweep, str], _Open] = OrderedDict()
 
     def start(self, body: Json) -> Json:
-        request = _checked(body, "sweep run task", "prompt checksum steps resume judge fresh details")
+        request = _checked(
+            body, "sweep run task", "prompt checksum steps resume judge fresh details"
+        )
         sweep, start = self._find(request["sweep"]), Start(**_fields_of(Start, request))
         if request.get("fresh"):
             self._discard(sweep, start.run)
@@ -110,7 +117,7 @@ class Service:
                 self._open.popitem(last=False)
         elif start.prompt and not run.steps:
             run.watch.begin(start.prompt)
-        return {"steps": run.steps, "stop": run.watch.stopped, **_details(request, run.watch)}
+        return {"steps": run.steps, "stop": run.watch.stopped, **self._details(request, run.watch)}
 
     def step(self, body: Json) -> Json:
         request = _checked(body, "sweep run number step", "judge details")
@@ -124,14 +131,14 @@ class Service:
                 step = self._translate(request["step"])
             run.steps, run.ended = number, False
             run.watch.feed(step, last=not request.get("judge", True))
-        return {"stop": run.watch.stopped, **_details(request, run.watch)}
+        return {"stop": run.watch.stopped, **self._details(request, run.watch)}
 
     def end(self, body: Json) -> Json:
         request = _checked(body, "sweep run", " ".join([*fields_dict(End), "details"]))
         run = self._started(request)
         run.watch.end(**_fields_of(End, request))
         run.ended = True
-        return {"stamp": run.watch.stamp(), **_details(request, run.watch)}
+        return {"stamp": run.watch.stamp(), **self._details(request, run.watch)}
 
     def grade(self, body: Json) -> Json:
         request = _checked(body, "sweep run resolved", "error")
@@ -151,6 +158,10 @@ class Service:
         request = _checked(body, "sweep", "run")
         records = self._find(request["sweep"]).records(request.get("run"))
         return {"records": converter.unstructure(records)}
+
+    def _details(self, request: Json, watch: Watch) -> Json:
+        wanted = self._tells_details and request.get("details")
+        return {"decision": asdict(watch.decision), "stamp": watch.stamp()} if wanted else {}
 
     def _discard(self, sweep: Sweep, run: str) -> None:
         self._open.pop((sweep, run), None)
@@ -178,12 +189,6 @@ def _checked(body: Json, needed: str, optional: str = "") -> Json:
 
 def _fields_of(kind: type[Start | End], request: Json) -> Json:
     return {key: request[key] for key in fields_dict(kind) if key in request}
-
-
-def _details(request: Json, watch: Watch) -> Json:
-    if request.get("details"):
-        return {"decision": asdict(watch.decision), "stamp": watch.stamp()}
-    return {}
 
 
 @contextmanager

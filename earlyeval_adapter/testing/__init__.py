@@ -7,6 +7,8 @@ from pathlib import Path
 
 #: Settings that stop a `write_model` task at `min_step`, from a sweep's first run on.
 EAGER = ("warmup=0", "success_threshold=0.7", "failure_threshold=0.7", "enforce=1")
+#: Settings that skip every run.
+SKIP_ALL = (*EAGER, "min_step=0", "heads=failure", "failure_threshold=0", "unknown_tasks=judge")
 
 
 def write_model(

@@ -22,13 +22,13 @@ from unittest.mock import patch
 from attrs import evolve, frozen
 
 from earlyeval_adapter.ledger.home import Fault, Home
-from earlyeval_adapter.records import RunRecord
 from earlyeval_adapter.ledger.store import Ledger
 from earlyeval_adapter.live.monitor import launched
-from earlyeval_adapter.live.watch import Watch
+from earlyeval_adapter.live.sweep import Watch
+from earlyeval_adapter.records import Decision, RunRecord
 from earlyeval_adapter.runs.read import read_sweeps
 from earlyeval_adapter.schema import Run, Step
-from earlyeval_adapter.testing import EAGER, write_model
+from earlyeval_adapter.testing import EAGER, SKIP_ALL, write_model
 
 __all__ = ["CHECKS", "MIN_STEPS", "STOP_STEP", "TASK", "Play"]
 
@@ -64,6 +64,16 @@ def a_stop_sticks(play: Play, folder: Path) -> None:
     assert len(stopped.saved.steps) == STOP_STEP, "the log lost the steps before the stop"
 
 
+def a_skip_starts_nothing(play: Play, folder: Path) -> None:
+    """A run that is stopped before its start makes no request, and stays in the host's results."""
+    skipped = _play(play, folder, "failure-only", SKIP_ALL)
+    assert skipped.record.skipped, "the ledger has no skip"
+    assert not skipped.requests, "a skipped run made requests: look at `watch.stopped` at once"
+    assert skipped.saved.stopped, "the log has no stamp, or the reader does not apply it"
+    assert skipped.saved.resolved is None, "the reader gives a skipped run an outcome"
+    assert not skipped.saved.error, "the reader takes a skipped run for an error"
+
+
 def shadow_changes_nothing(play: Play, folder: Path) -> None:
     """A flag that is not enforced is recorded, and the run is the one it would have been."""
     shadow = _play(play, folder, "shadow")
@@ -79,7 +89,13 @@ def a_fault_fails_open(play: Play, folder: Path) -> None:
     _assert_same_run(broken, _play(play, folder, "off"))
 
 
-CHECKS = (live_and_saved_steps_agree, a_stop_sticks, shadow_changes_nothing, a_fault_fails_open)
+CHECKS = (
+    live_and_saved_steps_agree,
+    a_stop_sticks,
+    a_skip_starts_nothing,
+    shadow_changes_nothing,
+    a_fault_fails_open,
+)
 
 
 @frozen
@@ -105,12 +121,14 @@ def _assert_same_run(watched: _Played, alone: _Played) -> None:
     assert conduct(watched) == conduct(alone), "the run differs from one that nothing watched"
 
 
-def _play(play: Play, folder: Path, policy: str, *, broken: bool = False) -> _Played:
+def _play(
+    play: Play, folder: Path, policy: str, more: Sequence[str] = (), *, broken: bool = False
+) -> _Played:
     folder = folder / policy
     home, logs, model = Home(folder / "home"), folder / "logs", folder / "model"
     logs.mkdir(parents=True)
     write_model(model, easy=["another-task"], hard=[TASK])
-    settings = [*EAGER, f"min_step={STOP_STEP}", *(["enforce=0"] if policy == "shadow" else [])]
+    settings = [*EAGER, f"min_step={STOP_STEP}", *(["enforce=0"] if policy == "shadow" else more)]
     environment = {
         "EARLYEVAL_HOME": str(home.path),
         "EARLYEVAL_MODEL": str(model),
@@ -130,7 +148,7 @@ def _play(play: Play, folder: Path, policy: str, *, broken: bool = False) -> _Pl
 
     saved = [run for sweep in read_sweeps([logs], lambda run: run) for _, run in sweep.runs]
     assert len(saved) == 1, f"{len(saved)} runs were read from the logs of one"
-    ledger = Ledger(home.ledger)
+    ledger = Ledger(home)
     records = [record for sweep in ledger.sweeps() for record in ledger.runs(sweep.id)]
     ledger.close()
     return _Played(requests, fed, saved[0], records, home.faults())
@@ -139,11 +157,11 @@ def _play(play: Play, folder: Path, policy: str, *, broken: bool = False) -> _Pl
 @contextmanager
 def _recording() -> Iterator[list[Step]]:
     fed: list[Step] = []
-    advance = Watch._advance
+    feed = Watch.feed
 
-    def record(watch: Watch, steps: Sequence[Step], *, judge: bool) -> None:
-        fed.extend(steps)
-        advance(watch, steps, judge=judge)
+    def record(watch: Watch, step: Step, *, last: bool = False) -> Decision:
+        fed.append(step)
+        return feed(watch, step, last=last)
 
-    with patch.object(Watch, "_advance", record):
+    with patch.object(Watch, "feed", record):
         yield fed

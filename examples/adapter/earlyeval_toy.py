@@ -24,14 +24,17 @@ def read(path):
 def hook():
     from toy_harness import Episode
 
-    from earlyeval_adapter.live.monitor import launched
+    from earlyeval_adapter.hosts import launched
 
     run, turn, save = Episode.run, Episode.turn, Episode.save
 
     def watched_run(self):
         sweep = launched().sweep(host="toy", folder=self.folder)
-        sweep.discard(self.task)  # the harness is about to overwrite any earlier run's log
         self.watch = sweep.watch(self.task, run=self.task)
+        if self.watch.stopped:  # skipped: leave a result, and start nothing
+            self.log["passed"] = False
+            self.save()
+            return self.log
         return run(self)
 
     def watched_turn(self):

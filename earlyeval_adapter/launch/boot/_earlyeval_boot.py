@@ -19,6 +19,8 @@ FOLDER = os.path.dirname(__file__)  # noqa: PTH120 (pathlib is slow to import)
 #: JSON. "modules": the host modules to wait for. "before": what the launcher's variables replaced.
 #: "refusal": the file that tells the launcher why a host cannot be watched.
 VARIABLE = "EARLYEVAL_BOOT"
+#: The launcher's variables, once they are out of the environment. `settings.variable` reads this.
+HIDDEN: dict[str, str] = {}
 
 
 def start() -> None:
@@ -33,10 +35,7 @@ class _Boot:
     def __init__(self, plan: dict[str, Any]) -> None:
         self.plan = plan
         self.waiting = set(plan["modules"])
-        #: The launcher's variables, once they are out of the environment.
-        self.kept: dict[str, str] | None = None
         self.withdrawn = False
-        self.monitor: Any = None
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in self.waiting:
@@ -53,13 +52,13 @@ class _Boot:
             return
         self.waiting.remove(module)
         # A hook may import another hooked module. Only the outermost call withdraws.
-        outermost = not self.kept or VARIABLE not in os.environ
-        os.environ.update(self.kept or {})
-        self.kept = self.kept or self._settings()
+        outermost = not HIDDEN or VARIABLE not in os.environ
+        os.environ.update(HIDDEN)
+        self._keep()
         try:
-            from earlyeval_adapter.launch.hooks import install
+            from earlyeval_adapter.launch.environment import install
 
-            self.monitor = install(module) or self.monitor
+            install(module)
         except Exception as error:
             self._refuse(module, error)
         if outermost:
@@ -67,7 +66,7 @@ class _Boot:
 
     def withdraw(self) -> None:
         """From now on, this process may start an agent's programs. They must see nothing of us."""
-        self.kept = self.kept or self._settings()
+        self._keep()
         for name, value in self.plan["before"].items():
             if value is None:
                 os.environ.pop(name, None)
@@ -81,14 +80,17 @@ class _Boot:
             self.withdrawn = True
             self._reach_workers()
 
-    def _settings(self) -> dict[str, str]:
-        settings = {name: os.environ[name] for name in self.plan["before"] if name in os.environ}
-        return {**settings, VARIABLE: json.dumps({**self.plan, "worker": True})}
+    def _keep(self) -> None:
+        if not HIDDEN:
+            HIDDEN.update(
+                {key: os.environ[key] for key in self.plan["before"] if key in os.environ}
+            )
+            HIDDEN[VARIABLE] = json.dumps({**self.plan, "worker": True})
 
     def _for_worker(self, env: Mapping[str, str] | None) -> dict[str, str]:
         env = os.environ if env is None else env
         path = os.pathsep.join([FOLDER, *_python_path(env)])
-        return {**env, **(self.kept or {}), "PYTHONPATH": path}
+        return {**env, **HIDDEN, "PYTHONPATH": path}
 
     def _reach_workers(self) -> None:
         """Hand the variables back to the Pythons that the host itself starts."""
@@ -110,7 +112,8 @@ class _Boot:
         @wraps(init)
         def init_worker(popen: Any, args: Any, *more: Any, **options: Any) -> None:
             # Once this process runs agents, a Python that it starts is taken for their tool.
-            runs_agents = self.monitor is not None and self.monitor.opened
+            monitor = getattr(sys.modules.get("earlyeval_adapter.live.monitor"), "Monitor", None)
+            runs_agents = monitor and monitor.in_use
             if not (runs_agents or more or options.get("shell")) and _is_python(args):
                 options["env"] = self._for_worker(options.get("env"))
             init(popen, args, *more, **options)
@@ -121,7 +124,7 @@ class _Boot:
     def _refuse(self, module: str, error: Exception) -> NoReturn:
         if any(kind.__name__ == "EarlyEvalError" for kind in type(error).__mro__):
             message = str(error)
-        elif "earlyeval_adapter.launch.hooks" in sys.modules:
+        elif "earlyeval_adapter.launch.environment" in sys.modules:
             message = f"{module} cannot be watched: {type(error).__name__}: {error}"
         else:
             message = (
