@@ -15,7 +15,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from earlyeval_adapter.serve.client import Client, RemoteRun
+from earlyeval_adapter.client import Client, RemoteRun
 from earlyeval_toolathlon.hook import Json, describe, install
 
 MODULE = "utils.roles.task_agent"

@@ -79,9 +79,9 @@ def dump_folder(checkout: Path, command: Sequence[str], script: str | None) -> P
 
 @contextmanager
 def serving(monitor: Monitor, checkout: Path, dumps: Path | None) -> Iterator[None]:
+    from earlyeval_adapter.client import Refused
     from earlyeval_adapter.live.guard import log
     from earlyeval_adapter.serve.app import Server
-    from earlyeval_adapter.serve.client import Refused
     from earlyeval_adapter.serve.service import Service
 
     def find(about: Json) -> Sweep:

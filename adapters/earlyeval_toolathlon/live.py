@@ -6,8 +6,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from earlyeval_adapter.live.monitor import launched
 from earlyeval_adapter.live.watch import Watch
+
+from earlyeval_adapter.live.monitor import launched
 from earlyeval_toolathlon.hook import Json, describe, install
 from earlyeval_toolathlon.outcomes import open_sweep
 from earlyeval_toolathlon.read import translate

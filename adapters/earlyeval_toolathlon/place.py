@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from earlyeval_adapter import client
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.runs.files import replacing
-from earlyeval_adapter.serve import client
 from earlyeval_toolathlon import container, hook
 
 # Toolathlon copies `configs/` into each container, and every entry point imports this file.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -39,6 +40,8 @@ class _Job:
         self.state = SweepState(policy, model.predictor, sweep.salt)
         self._ledger = ledger
         self._revision = 0
+        if policy.reads_steps:
+            _warm_up(model)
 
     def sync(self) -> None:
         """Hold the ledger's connection from here until the state has been used."""
@@ -48,6 +51,15 @@ class _Job:
             self._revision = revision
         state.disabled = self._ledger.home.disabled
         state.budget.tripped = state.budget.tripped or self.sweep.tripped
+
+
+def _warm_up(model: Model) -> None:
+    """Import any head's libraries before a step has to, and undo what they set for the agent."""
+    before = set(os.environ)
+    model.predictor.reader("").read(model.predictor.encoder("")([Step()]))
+    for name in os.environ.keys() - before:
+        if name.startswith("KMP_"):
+            os.environ.pop(name, None)
 
 
 class LocalSweep:
