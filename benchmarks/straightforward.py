@@ -24,11 +24,9 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 from earlyeval_adapter.features.behaviour import NAMES, Behaviour
 from earlyeval_adapter.features.parse import Parsed, parse
-from earlyeval_adapter.features.text import DIMENSIONS, MAX_TERMS, MIN_DOCUMENTS
+from earlyeval_adapter.features.tfidf import DIMENSIONS, MAX_TERMS, MIN_DOCUMENTS
 from earlyeval_adapter.models.base import Example
-from earlyeval_adapter.models.paper import Paper
-from earlyeval_adapter.models.paper.columns import BEHAVIOUR, TEXTS
-from earlyeval_adapter.models.paper.heads import BOOSTING, ROUNDS, split
+from earlyeval_adapter.models.paper import BEHAVIOUR, BOOSTING, ROUNDS, TEXTS, Paper, split
 from earlyeval_adapter.models.trees import PATIENCE
 from earlyeval_adapter.schema import Run, Step
 

@@ -4,28 +4,31 @@ from __future__ import annotations
 
 from math import nan
 
-from earlyeval_adapter.features.parse import ERRORS, Parsed, parse
-from earlyeval_adapter.features.vocabulary import ACTIONS
-from earlyeval_adapter.schema import Step
+from earlyeval_adapter.features.actions import ACTIONS
+from earlyeval_adapter.features.parse import ERRORS, Parsed
 
 #: A step is a set of events: its actions, its errors, and these, which sum several up.
 _SUMMARIES = ("change", "look", "no_call", "error", "tests_failed", "tests_passed")
-_PATTERNS = (
-    "repeat",
-    "repeated_look",
-    "repeated_error",
-    "seen_before",
-    "tests_improved",
-    "untested_submit",
-    "change_after_submit",
-    "test_after_submit",
-)
-_COUNTED = (*ACTIONS, *ERRORS, *_SUMMARIES, *_PATTERNS)
+_REPETITION = ("repeat", "repeated_look", "repeated_error", "seen_before")
+_ORDER = ("tests_improved", "untested_submit", "change_after_submit", "test_after_submit")
+_COUNTED = (*ACTIONS, *ERRORS, *_SUMMARIES, *_REPETITION, *_ORDER)
 _TIMED = ("look", "change", "script", "test", "submit", "error", "traceback", "tests_passed")
 _STREAKS = ("look", "error", "repeat", "no_change")
 _LAST = (*ACTIONS, "error", "traceback", "tests_failed", "tests_passed")
+_SIZES = ("calls", "action_chars", "feedback_chars", "thought_chars")
+_RATES = (*_SIZES[1:], "thoughts", "tools", "errors", "changes", "submits", "seen_before")
+NAMES = (
+    *(f"{event}_steps" for event in _COUNTED),
+    *(f"{when}_{event}" for when in ("first", "steps_since") for event in _TIMED),
+    *(f"{which}{event}_streak" for which in ("", "longest_") for event in _STREAKS),
+    *(f"last_is_{event}" for event in _LAST),
+    *("steps", "prompt_chars", "tools", *_SIZES, *(f"last_{size}" for size in _SIZES)),
+    *(f"{total}_per_step" for total in _RATES),
+    *("thought_action_overlap", "looks_per_change", "changes_per_test"),
+    *("failing_tests", "fewest_failing_tests", "failing_tests_change", "passing_tests"),
+)
 
-#: Share of words in common above which an action repeats the one before it.
+#: Share of words in common above which an action repeats the one before it. Set by judgement.
 _ALIKE = 0.85
 #: How many distinct actions and tools a run remembers.
 _MEMORY = 4096
@@ -36,8 +39,8 @@ class Behaviour:
 
     def __init__(self, prompt: str) -> None:
         self._prompt_chars = len(prompt)
-        self._steps = self._calls = self._thoughts = 0
-        self._action_chars = self._feedback_chars = self._thought_chars = 0
+        self._steps = self._thoughts = 0
+        self._sizes = [0] * len(_SIZES)
         self._thought_overlap = 0.0
         self._counts = dict.fromkeys(_COUNTED, 0)
         self._first = dict.fromkeys(_TIMED, nan)
@@ -51,25 +54,31 @@ class Behaviour:
         self._failing = self._fewest_failing = self._failing_change = self._passing = nan
 
     def update(self, step: Parsed) -> list[float]:
-        """Take the next step, and give the features of the run so far, in the order of `NAMES`.
-
-        What has not happened yet is NaN.
-        """
+        """The features after this next step, in the order of `NAMES`. NaN means "not yet"."""
         words = set(step.action.split())
         events = self._events(step)
         # Waiting for a build is neither looping nor progress, so it leaves streaks as they are.
         if step.actions[:1] != ("wait",):
             events.update(self._repetition(step, words, events))
             self._extend_streaks(events)
+        sizes = (len(step.tools), step.action_chars, step.feedback_chars, step.thought_chars)
+        self._sizes = [total + size for total, size in zip(self._sizes, sizes, strict=True)]
         self._add(step, words, events)
+        steps, counts, tools = self._steps, self._counts, len(self._tools)
+        counted = (counts[event] for event in ("error", "change", "submit", "seen_before"))
         return [
-            *self._counts.values(),
+            *counts.values(),
             *self._first.values(),
-            *[self._steps - latest for latest in self._latest.values()],
+            *[steps - latest for latest in self._latest.values()],
             *self._streaks.values(),
             *self._longest.values(),
             *[event in events for event in _LAST],
-            *self._measures(step).values(),
+            *(steps, self._prompt_chars, tools, *self._sizes, *sizes),
+            *[total / steps for total in (*self._sizes[1:], self._thoughts, tools, *counted)],
+            self._thought_overlap / steps,
+            counts["look"] / (counts["change"] or 1),
+            counts["change"] / (counts["test"] or 1),
+            *(self._failing, self._fewest_failing, self._failing_change, self._passing),
         ]
 
     def _events(self, step: Parsed) -> set[str]:
@@ -88,8 +97,7 @@ class Behaviour:
             "change_after_submit": changed and counts["submit"],
             "test_after_submit": "test" in events and counts["submit"],
         }
-        events.update([event for event, held in holds.items() if held])
-        return events
+        return events.union([event for event, held in holds.items() if held])
 
     def _repetition(self, step: Parsed, words: set[str], events: set[str]) -> list[str]:
         shared = len(words & self._words)
@@ -110,8 +118,7 @@ class Behaviour:
         for name, length in self._streaks.items():
             holds = "change" not in events if name == "no_change" else name in events
             self._streaks[name] = length + 1 if holds else 0
-            if holds and length == self._longest[name]:
-                self._longest[name] += 1
+            self._longest[name] = max(self._longest[name], self._streaks[name])
 
     def _add(self, step: Parsed, words: set[str], events: set[str]) -> None:
         self._steps += 1
@@ -121,12 +128,8 @@ class Behaviour:
                 self._latest[event] = self._steps
                 if self._counts[event] == 1:
                     self._first[event] = self._steps
-        self._calls += len(step.tools)
         if len(self._tools) < _MEMORY:
             self._tools.update(step.tools)
-        self._action_chars += step.action_chars
-        self._feedback_chars += step.feedback_chars
-        self._thought_chars += step.thought_chars
         self._thoughts += bool(step.thought)
         if words:
             self._thought_overlap += len(words.intersection(step.thought.split())) / len(words)
@@ -135,52 +138,3 @@ class Behaviour:
             self._failing, self._passing = step.failing_tests, step.passing_tests or 0
             # NaN compares false, so the first count wins over it.
             self._fewest_failing = min(self._failing, self._fewest_failing)
-
-    def _measures(self, step: Parsed) -> dict[str, float]:
-        steps, counts = self._steps, self._counts
-        return {
-            "steps": steps,
-            "prompt_chars": self._prompt_chars,
-            "calls": self._calls,
-            "tools": len(self._tools),
-            "action_chars": self._action_chars,
-            "feedback_chars": self._feedback_chars,
-            "thought_chars": self._thought_chars,
-            "last_calls": len(step.tools),
-            "last_action_chars": step.action_chars,
-            "last_feedback_chars": step.feedback_chars,
-            "last_thought_chars": step.thought_chars,
-            "tools_per_step": len(self._tools) / steps,
-            "action_chars_per_step": self._action_chars / steps,
-            "feedback_chars_per_step": self._feedback_chars / steps,
-            "thought_chars_per_step": self._thought_chars / steps,
-            "thoughts_per_step": self._thoughts / steps,
-            "thought_action_overlap": self._thought_overlap / steps,
-            "errors_per_step": counts["error"] / steps,
-            "changes_per_step": counts["change"] / steps,
-            "submits_per_step": counts["submit"] / steps,
-            "seen_before_per_step": counts["seen_before"] / steps,
-            "looks_per_change": counts["look"] / (counts["change"] or 1),
-            "changes_per_test": counts["change"] / (counts["test"] or 1),
-            "failing_tests": self._failing,
-            "fewest_failing_tests": self._fewest_failing,
-            "failing_tests_change": self._failing_change,
-            "passing_tests": self._passing,
-        }
-
-
-def _names() -> tuple[str, ...]:
-    blank, step = Behaviour(""), parse(Step())
-    blank.update(step)
-    return (
-        *(f"{event}_steps" for event in _COUNTED),
-        *(f"first_{event}" for event in _TIMED),
-        *(f"steps_since_{event}" for event in _TIMED),
-        *(f"{event}_streak" for event in _STREAKS),
-        *(f"longest_{event}_streak" for event in _STREAKS),
-        *(f"last_is_{event}" for event in _LAST),
-        *blank._measures(step),
-    )
-
-
-NAMES = _names()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable
+from itertools import product
 from keyword import iskeyword
 from math import nan
 from pathlib import Path, PurePosixPath
@@ -15,26 +16,20 @@ from attrs import frozen
 
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.features.terms import Terms, pair_hashes, word_hashes
-from earlyeval_adapter.runs.files import read_lines, reason
+from earlyeval_adapter.runs.files import naming, read_lines
 from earlyeval_adapter.schema import Skipped, task_key
 
 _PATCH_SIZES = ("chars", "files", "hunks", "added", "deleted")
 SIZES = (
     *(f"{patch}_{size}" for patch in ("patch", "test_patch") for size in _PATCH_SIZES),
-    "fail_to_pass",
-    "pass_to_pass",
-    "patch_depth",
-    "patch_names",
+    *("fail_to_pass", "pass_to_pass", "patch_depth", "patch_names"),
 )
-_OVERLAPS = tuple(
-    f"{span}_{kind}_{measure}"
-    for kind in ("files", "names", "tests")
-    for span in ("all", "last")
-    for measure in ("hits", "jaccard")
+_OVERLAPS = product(
+    ("action", "feedback"), ("files", "names", "tests"), ("all", "last"), ("hits", "jaccard")
 )
 NAMES = (
     *(f"gold_{size}" for size in SIZES),
-    *(f"gold_{text}_{overlap}" for text in ("action", "feedback") for overlap in _OVERLAPS),
+    *(f"gold_{text}_{span}_{kind}_{measure}" for text, kind, span, measure in _OVERLAPS),
 )
 
 _FILE = re.compile(r"^(?:--- a|\+\+\+ b)/([^\t\r\n]+)", re.MULTILINE)
@@ -58,13 +53,12 @@ class Reference:
 def read_references(path: Path) -> dict[str, Reference]:
     """From JSON Lines with SWE-bench's fields: instance_id, patch, test_patch, FAIL_TO_PASS..."""
     references = {}
-    try:
-        for row in read_lines(path, _reference):
-            if isinstance(row, Skipped):
-                raise InputError(f"{row.path}: {row.reason}")
-            references[row[0]] = row[1]
-    except OSError as error:
-        raise InputError(f"{path}: {reason(error)}") from error
+    with naming(path):
+        rows = list(read_lines(path, _reference))
+    for row in rows:
+        if isinstance(row, Skipped):
+            raise InputError(f"{row.path}: {row.reason}")
+        references[row[0]] = row[1]
     if not references:
         raise InputError(f"{path}: holds no tasks")
     return references
@@ -77,23 +71,19 @@ class Overlap:
         self._reference = reference
         self._seen: tuple[set[int], set[int]] = (set(), set())
 
-    def update(self, actions: Terms, feedback: Terms) -> list[list[float]]:
-        """A row for each of the next steps, in the order of `NAMES`."""
+    def row(self, actions: Terms, feedback: Terms, step: int) -> list[float]:
+        """For the run's next step, which is this one of the texts. In the order of `NAMES`."""
         if not (reference := self._reference):
-            return [[nan] * len(NAMES)] * len(actions)
-        golds = [set(reference.files), set(reference.names), set(reference.tests)]
-        rows = []
-        for step in range(len(actions)):
-            row: list[float] = list(reference.sizes)
-            for texts, seen in zip((actions, feedback), self._seen, strict=True):
-                last = set(texts.text(step).tolist())
-                seen |= last
-                for gold in golds:
-                    for terms in (seen, last):
-                        hits = len(gold & terms)
-                        row += (hits, hits / (len(gold) + len(terms) - hits or 1))
-            rows.append(row)
-        return rows
+            return [nan] * len(NAMES)
+        row: list[float] = list(reference.sizes)
+        golds = (reference.files, reference.names, reference.tests)
+        for texts, seen in zip((actions, feedback), self._seen, strict=True):
+            last = set(texts.hashes[texts.starts[step] : texts.starts[step + 1]].tolist())
+            seen |= last
+            for gold, terms in product(golds, (seen, last)):
+                hits = len(terms.intersection(gold))
+                row += (hits, hits / (len(gold) + len(terms) - hits or 1))
+        return row
 
 
 def _reference(row: Any) -> tuple[str, Reference]:

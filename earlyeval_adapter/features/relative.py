@@ -2,6 +2,7 @@
 
 Passing runs of a task tend to type and see the same names, flags and messages, whatever their
 scaffold. A profile holds those words, as hashes, with how many passing and failing runs had each.
+The smoothing constants were set by hand on the corpus. Stored models depend on them.
 """
 
 from __future__ import annotations
@@ -21,25 +22,20 @@ Hashes = NDArray[np.uint32]
 
 #: A word's lowest bit says which of these it came from.
 _TEXTS = ("typed", "seen")
-_MEASURES = (
-    "passing_words",
-    "passing_minus_failing_words",
-    "winning_words",
-    "winning_minus_losing_words",
-    "word_odds",
-    "focus",
-    "word_lean",
-)
+_SHARES = ("passing_words", "passing_minus_failing_words")
+_CONTRASTS = ("winning_words", "winning_minus_losing_words")
+_MEASURES = (*_SHARES, *_CONTRASTS, "word_odds", "focus", "word_lean")
 #: More of any of these speaks for a pass.
 NAMES = (*(f"{text}_{measure}" for text in _TEXTS for measure in _MEASURES), "fresh_output")
 #: How many distinct words and outputs a run remembers.
 _MEMORY = 50_000
+#: The running sums that `Relative` keeps for each text.
 _SUMS = 8
 
 
 @frozen
 class Block:
-    """Some consecutive steps, free of any model."""
+    """The features of some consecutive steps. They depend on no model."""
 
     #: The words that the run had not had before, and the row of the step that brought each.
     words: Hashes
@@ -101,11 +97,8 @@ class Profile:
         overall = (passing * passes + failing * fails) / max(passes + fails, 1e-9)
         odds = np.log((passing * passes + overall / 2 + 0.01) / (passes + 0.5))
         odds -= np.log((failing * fails + overall / 2 + 0.01) / (fails + 0.5))
-        lean = passing - failing
-        parts = np.array(
-            [passing**2, failing**2, lean.clip(0) * passing, (-lean).clip(0) * failing]
-        )
-        parts *= rarity
+        winning, losing = (passing - failing).clip(0), (failing - passing).clip(0)
+        parts = np.array([passing**2, failing**2, winning * passing, losing * failing]) * rarity
         # As shares of their whole, so that tasks of any size compare.
         for bit in range(len(_TEXTS)):
             own = self.words & 1 == bit
@@ -140,14 +133,7 @@ class Relative:
         self._sums = sums[-1:]
         as_passing, as_failing, winning, losing, odds, passing, failing, words = sums[1:].T
         shared = passing + failing + 2
-        measures = [
-            as_passing,
-            as_passing - as_failing,
-            winning,
-            winning - losing,
-            odds / shared,
-            passing / (words + 20),
-            (passing - failing) / shared,
-        ]
+        measures = [as_passing, as_passing - as_failing, winning, winning - losing]
+        measures += [odds / shared, passing / (words + 20), (passing - failing) / shared]
         rows = (np.array(measures).T * self._known).reshape(steps, len(NAMES) - 1)
         return np.concatenate([rows, block.fresh[:, None]], axis=1, dtype=np.float32)

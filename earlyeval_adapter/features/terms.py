@@ -1,4 +1,4 @@
-"""Texts as counts of hashed words and word pairs. The hashes are the same in every process."""
+"""Texts as counts of hashed words and word pairs. Stored models depend on these hashes."""
 
 from __future__ import annotations
 
@@ -13,7 +13,11 @@ from numpy.typing import NDArray
 _WORD_BYTES = bytes(
     byte if byte > 127 or chr(byte).isalnum() or chr(byte) == "_" else 32 for byte in range(256)
 ).lower()
-_MIX = np.uint32(0x9E3779B1)
+
+
+def clip(text: str, end: int = 1000) -> str:
+    """Features see only the ends of a text, so that its size does not set their cost."""
+    return text if len(text) <= 2 * end + 1 else f"{text[:end]}\n{text[-end:]}"
 
 
 def word_hashes(text: str) -> list[int]:
@@ -23,7 +27,7 @@ def word_hashes(text: str) -> list[int]:
 
 
 def pair_hashes(words: NDArray[np.uint32]) -> NDArray[np.uint32]:
-    return words[:-1] * _MIX + words[1:]
+    return words[:-1] * np.uint32(0x9E3779B1) + words[1:]  # Knuth's multiplicative hash
 
 
 @frozen
@@ -47,12 +51,6 @@ class Terms:
         pairs = (owners[1:] | pair_hashes(words))[owners[1:] == owners[:-1]]
         keys, counts = np.unique(np.concatenate([owners | words, pairs]), return_counts=True)
         return cls(keys.astype(np.uint32), counts.astype(np.uint16), keys.searchsorted(firsts))
-
-    def __len__(self) -> int:
-        return len(self.starts) - 1
-
-    def text(self, index: int) -> NDArray[np.uint32]:
-        return self.hashes[self.starts[index] : self.starts[index + 1]]
 
     def total(self, start: int, stop: int) -> tuple[NDArray[np.uint32], NDArray[np.float64]]:
         """The hashes and counts of these texts taken as one."""

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 #: Silent, and on one thread because OpenMP's pool hangs after a host forks.
 QUIET: dict[str, Any] = {"num_threads": 1, "verbosity": -1}
 _REPEATABLE = {"deterministic": True, "force_col_wise": True, "seed": 0}
-#: With validation data, training ends after this many rounds without a gain. As in the paper.
+#: With validation data, training ends after this many rounds without a gain. Not tuned.
 PATIENCE = 50
 
 

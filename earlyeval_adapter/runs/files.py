@@ -150,11 +150,20 @@ def _whole(path: Path) -> bytes:
     return bytes(content)
 
 
-def read_json(path: Path) -> Any:
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Whatever goes wrong with this file becomes an error for the user, which names it."""
     try:
-        return json.loads(_whole(path))
+        yield
+    except InputError:
+        raise
     except UNREADABLE as error:
         raise InputError(f"{stored(path)}: {reason(error)}") from error
+
+
+def read_json(path: Path) -> Any:
+    with naming(path):
+        return json.loads(_whole(path))
 
 
 @frozen

@@ -26,7 +26,9 @@ def test_overlap_with_the_last_step_and_with_all(tmp_path):
     reference = read(tmp_path, f"\ufeff{json.dumps(TASK)}\r\n\r\n")["shop__shop-1"]
     actions = Terms.of(["cat /repo/shop/cart.py", "pytest -k test_sum", "fsum"])
     feedback = Terms.of(["def total(self)", "test_empty test_sum failed", ""])
-    row = dict(zip(NAMES, Overlap(reference).update(actions, feedback)[-1], strict=True))
+    overlap = Overlap(reference)
+    *_, last = (overlap.row(actions, feedback, step) for step in range(3))
+    row = dict(zip(NAMES, last, strict=True))
     expected = {
         "gold_patch_files": 1,
         "gold_patch_hunks": 1,
@@ -46,7 +48,7 @@ def test_overlap_with_the_last_step_and_with_all(tmp_path):
 
 
 def test_a_task_without_a_reference_has_missing_values():
-    (row,) = Overlap(None).update(Terms.of(["a"]), Terms.of(["b"]))
+    row = Overlap(None).row(Terms.of(["a"]), Terms.of(["b"]), 0)
     assert [isnan(value) for value in row] == [True] * len(NAMES)
 
 

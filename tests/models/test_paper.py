@@ -12,9 +12,7 @@ from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.features.reference import SIZES, Reference
 from earlyeval_adapter.features.terms import word_hashes
 from earlyeval_adapter.models.base import Example, Training
-from earlyeval_adapter.models.paper import Paper
-from earlyeval_adapter.models.paper.heads import RISKS, Prefixes, split, wrong_stops
-from earlyeval_adapter.models.train import trace
+from earlyeval_adapter.models.paper import RISKS, Paper, prefixes, split, wrong_stops
 from earlyeval_adapter.schema import Call, Run, Step
 
 SECRET = "hunter2hunter2"
@@ -42,8 +40,12 @@ def make_run(seed, passing=None, steps=None):
     )
 
 
+def encoded(run):
+    return Paper.encoder(run.prompt)(run.steps)
+
+
 def example(run):
-    return Example(evolve(run, prompt="", steps=()), len(run.steps), trace(run, "paper").block)
+    return Example(evolve(run, prompt="", steps=()), len(run.steps), encoded(run))
 
 
 def fit(runs, **more):
@@ -51,7 +53,7 @@ def fit(runs, **more):
 
 
 def read(model, run):
-    return model.reader(run.task).read(trace(run, "paper").block)
+    return model.reader(run.task).read(encoded(run))
 
 
 RUNS = [make_run(seed) for seed in range(150)]
@@ -73,6 +75,7 @@ def test_each_head_learns_its_outcome_from_text_and_holds_back_until_step_10(mod
         assert chances[:8].max() < 0.1
 
 
+@pytest.mark.slow
 def test_target_step_lets_the_heads_speak_sooner():
     model = fit(RUNS, options={"target_step": 3.0})
     runs = [make_run(seed, True, steps=7) for seed in range(500, 520)]
@@ -81,13 +84,13 @@ def test_target_step_lets_the_heads_speak_sooner():
 
 def test_a_sample_of_prefixes_weighs_what_all_of_them_do(model):
     examples = [example(run) for run in RUNS]
-    whole, sample = (Prefixes.of(model.columns, examples, most) for most in (99, 4))
-    assert len(sample.rows) <= 4 * len(RUNS) < len(whole.rows) / 3
-    for verdict in ("success", "failure"):
-        weights = [side.weights @ side.targets(verdict, 10) for side in (sample, whole)]
-        assert weights[0] == pytest.approx(weights[1], rel=0.1)
+    whole, sample = (prefixes(model, examples, most, 10) for most in (99, 4))
+    assert len(sample[0]) <= 4 * len(RUNS) < len(whole[0]) / 3
+    totals = [targets @ weights for _, weights, targets in (sample, whole)]
+    assert totals[0] == pytest.approx(totals[1], rel=0.1)
 
 
+@pytest.mark.slow
 def test_an_agents_style_counts_only_when_asked_for():
     def talking(run, much):
         return evolve(run, steps=[evolve(step, thought="Hm. " * much) for step in run.steps])
@@ -120,19 +123,21 @@ def test_a_saved_model_scores_alike_and_holds_no_text(model):
     parts = model.dump()
     loaded = Paper.load(parts)
     assert read(loaded, RUNS[0]).tolist() == read(model, RUNS[0]).tolist()
-    assert loaded.belief().price(2, ["failure"]) == model.belief().price(2, ["failure"])
-    assert loaded.columns.references == REFERENCES
+    assert loaded.wrong == model.wrong
+    assert loaded.references == REFERENCES
     assert not any(word.encode() in data for data in parts.values() for word in (SECRET, "coral"))
 
 
+@pytest.mark.slow
 def test_training_is_repeatable_in_any_order(model):
     assert fit(RUNS[::-1], references=REFERENCES).dump() == model.dump()
 
 
+@pytest.mark.slow
 def test_validation_runs_do_not_reach_the_vocabulary():
     held = {e.run.run for e in split([example(run) for run in RUNS], 10)[1]}
     model = fit([evolve(run, prompt="leak" if run.run in held else "fair") for run in RUNS])
-    assert model.columns.projections["prompt"].hashes[:-1].tolist() == word_hashes("fair")
+    assert model.projections["prompt"].hashes[:-1].tolist() == word_hashes("fair")
 
 
 def test_a_fifth_of_each_tasks_sweeps_validate_with_all_their_attempts():
@@ -148,14 +153,16 @@ def test_drivers_name_the_text_that_decided(model):
     assert "all_feedback_text" in list(reader.drivers(19, "failure"))[:2]
 
 
-def test_the_price_is_the_last_risk_within_the_budget(model):
+def test_wrong_stops_are_counted_at_each_risk(model):
     runs = [Example(Run(task="t", run="r", resolved=passed), 2, None) for passed in (True, False)]
     # A wrong failure at a risk of 0.1; then a right one, and a wrong success on the last step.
     chances = [np.array([[0, 0.9], [0, 0]]), np.array([[0, 0.99], [1, 0]])]
-    priced = evolve(model, wrong=wrong_stops(runs, chances)).belief()
-    assert priced.price(49, ["failure"]) == RISKS[RISKS < 0.1][-1]
-    assert priced.price(49, ["failure", "success"]) == RISKS[RISKS < 0.1][-1]
-    assert priced.price(50, ["failure"]) == priced.price(0, ["success"]) == RISKS[-1]
+    errors = evolve(model, wrong=wrong_stops(runs, chances)).belief().population(1).errors
+    assert {heads: wrong.tolist() for heads, (_, wrong) in errors.items()} == {
+        ("success",): [0] * len(RISKS),
+        ("failure",): (50 * (RISKS >= 0.1)).tolist(),
+        ("success", "failure"): (50 * (RISKS >= 0.1)).tolist(),
+    }
 
 
 def test_runs_without_any_text_can_be_learned_from():

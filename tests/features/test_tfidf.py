@@ -5,7 +5,7 @@ import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from earlyeval_adapter.features.terms import Terms, word_hashes
-from earlyeval_adapter.features.text import DIMENSIONS, Growing, Projection
+from earlyeval_adapter.features.tfidf import DIMENSIONS, Projection, Projector
 
 RANDOM = random.Random(0)
 WORDS = ["Cat", "cat,", "a", "fails:", "x_1", "été", "pytest", "42", "ok"]
@@ -14,7 +14,7 @@ TEXTS = [" ".join(RANDOM.choices(WORDS, k=RANDOM.randrange(12))) for _ in range(
 
 def fit(texts):
     terms = Terms.of(texts)
-    return Projection.fit([terms.total(i, i + 1) for i in range(len(terms))])
+    return Projection.fit([terms.total(i, i + 1) for i in range(len(texts))])
 
 
 def test_hashes_are_fixed():
@@ -27,19 +27,21 @@ def test_similarities_are_those_of_scikit_learns_tfidf():
     tfidf = TfidfVectorizer(ngram_range=(1, 2), min_df=5, sublinear_tf=True).fit_transform(TEXTS)
     projection = fit(TEXTS)
     assert len(projection.hashes) - 1 == tfidf.shape[1] < DIMENSIONS
-    rows = Projection.load(bytes(projection)).each(Terms.of(TEXTS))
+    rows = Projector(Projection.load(bytes(projection)), growing=False).rows(Terms.of(TEXTS))
     assert rows @ rows.T == pytest.approx((tfidf @ tfidf.T).toarray(), abs=2e-3)
 
 
 def test_a_growing_text_is_projected_like_the_whole():
-    projection, growing = fit(TEXTS), Growing(fit(TEXTS))
-    rows = np.concatenate([growing.extend(Terms.of(TEXTS[i : i + 7])) for i in range(0, 70, 7)])
+    projection, growing = fit(TEXTS), Projector(fit(TEXTS), growing=True)
+    rows = np.concatenate([growing.rows(Terms.of(TEXTS[i : i + 7])) for i in range(0, 70, 7)])
     # Steps share no word pairs, so a word outside the vocabulary goes between them.
     wholes = [" unknown ".join(TEXTS[: i + 1]) for i in range(70)]
-    assert rows == pytest.approx(projection.each(Terms.of(wholes)), abs=1e-5)
+    assert rows == pytest.approx(
+        Projector(projection, growing=False).rows(Terms.of(wholes)), abs=1e-5
+    )
 
 
 @pytest.mark.parametrize("texts", [[""] * 9, ["rare"], ["same"] * 9])
 def test_little_text_still_gives_every_dimension(texts):
-    rows = Growing(fit(texts)).extend(Terms.of(["", "other words"]))
+    rows = Projector(fit(texts), growing=True).rows(Terms.of(["", "other words"]))
     assert rows.tolist() == [[0] * DIMENSIONS] * 2
