@@ -34,10 +34,12 @@ _IMPATIENT_SECONDS = 10.0
 class _Job:
     """One job's model and state, kept in step with the ledger."""
 
-    def __init__(self, ledger: Ledger, sweep: SweepRecord, policy: Policy, model: Model) -> None:
+    def __init__(
+        self, ledger: Ledger, sweep: SweepRecord, policy: Policy, model: Model, tasks: Sequence[str]
+    ) -> None:
         self.sweep = sweep
         self.model = model
-        self.state = SweepState(policy, model.predictor, sweep.salt)
+        self.state = SweepState(policy, model.predictor, sweep.salt, tasks)
         self._ledger = ledger
         self._revision = 0
         if policy.reads_steps:
@@ -162,7 +164,7 @@ class LocalSweep:
             with self.ledger.transaction():
                 sweep = evolve(self.ledger.sweep(sweep.id) or sweep, model=model.id)
                 self.ledger.save_sweep(sweep)
-            job = self._job = _Job(self.ledger, sweep, self.policy, model)
+            job = self._job = _Job(self.ledger, sweep, self.policy, model, self._tasks)
         return job
 
     def explain_hold(self, run: RunRecord, state: SweepState[object]) -> None:

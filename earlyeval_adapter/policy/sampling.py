@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from earlyeval_adapter.protocols import Belief
@@ -20,7 +22,7 @@ def uniform(salt: int, run: RunRecord) -> float:
 
 
 class Sampler:
-    def __init__(self, spend: float, salt: int) -> None:
+    def __init__(self, spend: float, salt: int, planned: Sequence[str] = ()) -> None:
         self.spend = spend
         self._salt = salt
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Generic
 
 from earlyeval_adapter.policy.budget import Budget
@@ -16,12 +17,19 @@ _STALE_SHARE = 0.02
 
 
 class SweepState(Generic[Features]):
-    def __init__(self, policy: Policy, predictor: Predictor[Features], salt: int = 0) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        predictor: Predictor[Features],
+        salt: int = 0,
+        planned: Sequence[str] = (),
+    ) -> None:
+        """`planned` has the task of each run that the host means to make, if it said."""
         self.policy = policy
         self.predictor = predictor
         self.salt = salt
         self.budget = Budget(policy)
-        self.sampler = Sampler(policy.spend, salt) if policy.spend else None
+        self.sampler = Sampler(policy.spend, salt, planned) if policy.spend else None
         #: The kill switch is on.
         self.disabled = False
         self.runs = self.ended = self.outcomes = 0
