@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import BrokenExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -33,4 +34,7 @@ def parallel_map(
         from rich.progress import track
 
         results = track(results, label, len(items), console=Console(stderr=True), transient=True)
-    return list(results)
+    try:
+        return list(results)
+    except BrokenExecutor as error:  # the system kills a worker without a word
+        raise MemoryError("a worker process was killed") from error

@@ -25,7 +25,7 @@ _MODULES = {
     "inspect": "inspect",
     "convert": "convert",
     "train": "train",
-    "models": "models",
+    "models": "train",
 }
 
 

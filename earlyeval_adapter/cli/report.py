@@ -201,7 +201,7 @@ def _read_job(ledger: Ledger, sweep: SweepRecord, head: Verdict | None, *, whole
     from earlyeval_adapter.replay.summary import try_policies
 
     try:
-        trials = try_policies(found.records, model_of(ledger, sweep))
+        trials = try_policies(found.records, model_of(ledger, sweep), planned=bool(sweep.planned))
     except EarlyEvalError as problem:  # the score needs no model, so it is still shown
         click.echo(plain(f"Other policies cannot be tried on this job. {problem}"), err=True)
         return job

@@ -1,18 +1,26 @@
-"""Each sweep, read by a model that is to judge it."""
+"""Gives each saved sweep a model to be judged by: one that is named, or one of the other sweeps."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from attrs import frozen
 
 from earlyeval_adapter.errors import InputError
-from earlyeval_adapter.models.base import Floats
-from earlyeval_adapter.models.file import Model
+from earlyeval_adapter.models.default.history import Results
+from earlyeval_adapter.models.file import Model, blank_model, bundled_for, load_model
 from earlyeval_adapter.models.train import EncodedRun, Trainer
 from earlyeval_adapter.parallel import parallel_map
-from earlyeval_adapter.replay.simulate import ScoredRun
+from earlyeval_adapter.policy.policy import Policy
+from earlyeval_adapter.replay.simulate import Conditions, ReplayedRun, ScoredRun, simulate
 from earlyeval_adapter.runs.read import SavedSweep
+from earlyeval_adapter.schema import task_key
+
+Sweep = SavedSweep[EncodedRun]
+#: The most models to train where there are steps. Heads take seconds to fit, and history far less.
+_MOST_WITH_HEADS = 12
+#: Two agents rarely agree on every task, over this many passes and as many failures. By judgement.
+_TELLING = 10
 
 
 @frozen
@@ -20,70 +28,121 @@ class Fold:
     name: str
     model: Model
     runs: list[ScoredRun]
+    #: Runs that were really stopped. They have no rest to save, so they are not in `runs`.
+    left_out: int = 0
+    #: The model was trained on these runs.
+    seen: bool = False
+
+    def play(self, policy: Policy, how: Conditions, line: float | None = None) -> list[ReplayedRun]:
+        return simulate(self.runs, self.model.predictor, policy, how, line)
 
 
-def with_model(sweeps: Sequence[SavedSweep[EncodedRun]], model: Model) -> list[Fold]:
-    return [_fold(sweep, model, _readings(sweep, model)) for sweep in _whole(sweeps)]
+def with_model(sweeps: Sequence[Sweep], model: Model) -> list[Fold]:
+    return [_fold(sweep, model, seen=_has_seen(model, sweep)) for sweep in _playable(sweeps)]
 
 
 def leave_out(
-    sweeps: Sequence[SavedSweep[EncodedRun]],
+    sweeps: Sequence[Sweep],
     trainer: Trainer,
     *,
     groups: Sequence[Sequence[str]] | None = None,
     most: int | None = None,
     jobs: int = 1,
 ) -> list[Fold]:
-    """Judge each sweep, or each group of them, by a model trained on all the others.
+    """Judge each sweep, or each group of them, by a model trained on the others of its benchmark.
 
     More than `most` sweeps are dealt into that many groups, so that time grows only with the runs.
     """
-    sweeps = _whole(sweeps)
-    if len(sweeps) < 2 and not (trainer.training.outcomes or trainer.base):
-        raise InputError(
-            f"{sweeps[0].name} is the only sweep, so leaving it out leaves nothing to train on. "
-            "Give more sweeps, --outcomes or --model"
-        )
-    names = [sweep.name for sweep in sweeps]
-    count = min(len(names), most or len(names))
-    groups = groups or [names[first::count] for first in range(count)]
-    fitted = parallel_map(_hold_out, groups, sweeps, trainer, jobs=jobs, label="Training")
-    return [
-        _fold(sweep, model, readings[sweep.name])
-        for sweep in sweeps
-        for model, readings in fitted
-        if sweep.name in readings
+    sweeps, base = _playable(sweeps), trainer.base
+    if seen := [sweep.name for sweep in sweeps if base and _has_seen(base, sweep)]:
+        raise InputError(f"{seen[0]} cannot be held out: the --from model was trained on it")
+    logs = {sweep.name for sweep in sweeps if _has_steps(sweep)}
+    most = most or (_MOST_WITH_HEADS if logs else len(sweeps))
+    benchmarks = {sweep.name: _benchmark(sweep) for sweep in sweeps}
+    groups = groups or [
+        names[first::most]
+        for benchmark in dict.fromkeys(benchmarks.values())
+        for names in [[name for name in benchmarks if benchmarks[name] == benchmark]]
+        for first in range(min(most, len(names)))
     ]
+    results = {**trainer.training.outcomes, **{sweep.name: _results(sweep) for sweep in sweeps}}
+    plans = []
+    for names in groups:
+        hidden = set(names)
+        for name in names:
+            # The reader has already compared logs with logs, by their steps.
+            hidden |= _copies(name, results[name], results) - (logs if name in logs else set())
+        if own := benchmarks[names[0]]:  # another benchmark may use the same task ids
+            hidden |= {name for name, other in benchmarks.items() if other not in (own, "")}
+        plans.append((names, hidden))
+    # Sending a table to workers takes longer than fitting it.
+    made = parallel_map(_held, plans, sweeps, trainer, jobs=jobs if logs else 1, label="Training")
+    return [fold for name in benchmarks for folds in made for fold in folds if fold.name == name]
 
 
-def _whole(sweeps: Sequence[SavedSweep[EncodedRun]]) -> list[SavedSweep[EncodedRun]]:
-    """Runs that were really stopped have no rest to save."""
-    kept = [SavedSweep(s.name, [r for r in s.runs if not r[0].stopped], s.skipped) for s in sweeps]
-    if not any(sweep.runs for sweep in kept):
-        raise InputError(f"{sweeps[0].name}: every run was stopped, and replay needs full runs")
-    return [sweep for sweep in kept if sweep.runs]
-
-
-def _hold_out(
-    names: Sequence[str], sweeps: Sequence[SavedSweep[EncodedRun]], trainer: Trainer
-) -> tuple[Model, dict[str, list[Floats | None]]]:
-    trainer = trainer.without(names)
+def _held(
+    plan: tuple[Sequence[str], set[str]], sweeps: Sequence[Sweep], trainer: Trainer
+) -> list[Fold]:
+    names, hidden = plan
+    held = [sweep for sweep in sweeps if sweep.name in names]
     try:
-        model = trainer.fit([sweep for sweep in sweeps if sweep.name not in names])
+        model = trainer.without(hidden).fit([sweep for sweep in sweeps if sweep.name not in hidden])
     except InputError as error:
-        raise InputError(f"with {', '.join(names)} left out: {error}") from error
-    return model, {s.name: _readings(s, model) for s in sweeps if s.name in names}
+        if trainer.recipe != "default":
+            raise InputError(f"with {held[0].name} left out: {error}") from error
+        return [_fold(sweep, _first_model(sweep)) for sweep in held]
+    return [_fold(sweep, model) for sweep in held]
 
 
-def _readings(sweep: SavedSweep[EncodedRun], model: Model) -> list[Floats | None]:
-    if not any(encoded.steps for _, encoded in sweep.runs):
-        return [None] * len(sweep.runs)
-    return [model.predictor.reader(run.task).read(trace.block) for run, trace in sweep.runs]
+def _first_model(sweep: Sweep) -> Model:
+    """With too little else to learn from, a sweep is played as a user's first job would be."""
+    name = bundled_for(_benchmark(sweep), [run.task for run, _ in sweep.runs])
+    return model if name and not _has_seen(model := load_model(name), sweep) else blank_model()
 
 
-def _fold(sweep: SavedSweep[EncodedRun], model: Model, readings: list[Floats | None]) -> Fold:
-    runs = [
-        ScoredRun(run, model.task_status(run.task, run.checksum), encoded, rows)
-        for (run, encoded), rows in zip(sweep.runs, readings, strict=True)
-    ]
-    return Fold(sweep.name, model, runs)
+def _fold(sweep: Sweep, model: Model, *, seen: bool = False) -> Fold:
+    runs, readable = [], _has_steps(sweep)
+    for run, encoded in (pair for pair in sweep.runs if not pair[0].stopped):
+        readings = model.predictor.reader(run.task).read(encoded.block) if readable else None
+        runs.append(ScoredRun(run, model.task_status(run.task, run.checksum), encoded, readings))
+    return Fold(sweep.name, model, runs, len(sweep.runs) - len(runs), seen)
+
+
+def _playable(sweeps: Sequence[Sweep]) -> list[Sweep]:
+    if kept := [sweep for sweep in sweeps if any(not run.stopped for run, _ in sweep.runs)]:
+        return kept
+    raise InputError(f"{sweeps[0].name}: every run was stopped, and replay needs full runs")
+
+
+def _has_steps(sweep: Sweep) -> bool:
+    return any(encoded.steps for _, encoded in sweep.runs)
+
+
+def _benchmark(sweep: Sweep) -> str:
+    """Empty if the logs do not say. A bundled model stands for all versions of its benchmark."""
+    name = max(run.benchmark for run, _ in sweep.runs)
+    return name and (bundled_for(name, [run.task for run, _ in sweep.runs]) or name)
+
+
+def _results(sweep: Sweep) -> dict[str, tuple[int, int]]:
+    results: dict[str, tuple[int, int]] = {}
+    for run in (run for run, _ in sweep.runs if run.resolved is not None):
+        passes, attempts = results.get(task_key(run.task), (0, 0))
+        results[task_key(run.task)] = passes + bool(run.resolved), attempts + 1
+    return results
+
+
+def _has_seen(model: Model, sweep: Sweep) -> bool:
+    named = sweep.name in (*model.card.get("sweeps", ()), *model.card.get("table_agents", ()))
+    return named or bool(_copies("", _results(sweep), getattr(model.predictor, "results", {})))
+
+
+def _copies(name: str, own: Mapping[str, tuple[int, int]], others: Results) -> set[str]:
+    """The other names that these results go by. If most agents share them, they are no copies."""
+    found = set()
+    for other, theirs in others.items():
+        if other != name and all(theirs.get(task, own[task]) == own[task] for task in own):
+            passes, runs = (sum(own[task][at] for task in own if task in theirs) for at in (0, 1))
+            if min(passes, runs - passes) >= _TELLING:
+                found.add(other)
+    return found if len(found) <= max(1, (len(others) - 1) / 2) else set()

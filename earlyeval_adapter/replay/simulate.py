@@ -5,11 +5,12 @@ from __future__ import annotations
 import heapq
 import math
 import random
-from collections import Counter, deque
-from collections.abc import Sequence
-from typing import Generic, Literal
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, Generic, Literal
 
-from attrs import define, evolve, frozen
+from attrs import evolve, frozen
 
 from earlyeval_adapter.models.train import EncodedRun
 from earlyeval_adapter.policy.judge import Judge
@@ -32,9 +33,11 @@ class Conditions:
     #: Shuffles the runs, and is added to the policy's salt.
     seed: int = 0
     in_flight: int = 8
+    #: The host says beforehand which tasks it will run, though not in what order.
+    planned: bool = True
 
 
-@frozen
+@frozen(slots=False)
 class ScoredRun:
     """A saved run as a model has read it. A row of a results table needs only `run`."""
 
@@ -48,10 +51,12 @@ class ScoredRun:
     def steps(self) -> int:
         return (self.run.step_count or 0) if self.readings is None else len(self.readings)
 
+    @cached_property
+    def total(self) -> Usage:
+        return self.usage()
+
     def usage(self, step: int | None = None) -> Usage:
         """Of the whole run, or up to `step`. The host's totals are shared out over the steps."""
-        if step == 0:
-            return Usage()
         run, encoded = self.run, self.encoded
         totals = [run.input_tokens, run.cached_tokens, run.output_tokens, run.cost]
         share = step / self.steps if step else 1.0
@@ -70,6 +75,9 @@ class ScoredRun:
         )
 
 
+_Runs = Sequence[ScoredRun]
+
+
 def _part(total: float | None, so_far: float, summed: float, share: float) -> float | None:
     """So much of the host's total as the steps so far are of all steps, by their own counts."""
     if total is None:
@@ -82,16 +90,14 @@ class ReplayedRun:
     saved: ScoredRun
     #: As the ledger would hold it when the job ends. The true outcome is `saved.run.resolved`.
     record: RunRecord
-    #: The success and failure scores after each step.
-    scores: Sequence[tuple[float, float]] = ()
+    #: It holds the scores after each step.
+    judge: Judge[Any]
 
     @property
     def graded(self) -> RunRecord:
         """The record once every run that finished has been graded."""
-        outcome = None if self.record.stopped else self.saved.run.resolved
-        return (
-            self.record if self.record.outcome == outcome else evolve(self.record, outcome=outcome)
-        )
+        record, outcome = self.record, None if self.record.stopped else self.saved.run.resolved
+        return record if record.outcome == outcome else evolve(record, outcome=outcome)
 
     @property
     def mistaken(self) -> bool:
@@ -101,7 +107,7 @@ class ReplayedRun:
 
 
 def simulate(
-    runs: Sequence[ScoredRun],
+    runs: _Runs,
     predictor: Predictor[Features],
     policy: Policy,
     conditions: Conditions,
@@ -111,27 +117,19 @@ def simulate(
 
     `max_risk_per_step` takes the place of the line that the budget would set.
     """
-    state = SweepState(policy, predictor, policy.salt + conditions.seed)
+    planned = sorted(saved.run.task for saved in runs) if conditions.planned else []
+    state = SweepState(policy, predictor, policy.salt + conditions.seed, planned)
     job = _Job(runs, state, conditions, max_risk_per_step)
-    waiting = deque(start_order(runs, conditions))
-    events: list[tuple[float, int, _Active[Features]]] = []
-    for slot in range(min(conditions.in_flight, len(runs))):
-        active = job.start(waiting.popleft(), 0.0)
-        heapq.heappush(events, (active.time, slot, active))
-    while events:
-        now, slot, active = heapq.heappop(events)
-        if active.due is not None:
-            job.decide(active, active.due)
-        else:
-            job.end(active)
-            if not waiting:
-                continue
-            active = job.start(waiting.popleft(), now)
-        heapq.heappush(events, (active.time, slot, active))
+    # Every worker starts a run before anything else happens.
+    clock = [(-1.0, slot, job.work()) for slot in range(min(conditions.in_flight, len(runs)))]
+    while clock:
+        _, slot, worker = heapq.heappop(clock)
+        if (time := next(worker, None)) is not None:
+            heapq.heappush(clock, (time, slot, worker))
     return [job.replayed[index] for index in range(len(runs))]
 
 
-def start_order(runs: Sequence[ScoredRun], conditions: Conditions) -> list[int]:
+def start_order(runs: _Runs, conditions: Conditions) -> list[int]:
     """Shuffled, all first attempts still come before all second ones, as hosts run them."""
     order = sorted(range(len(runs)), key=lambda i: (runs[i].run.task, runs[i].run.run))
     if conditions.order == "sorted":
@@ -145,7 +143,7 @@ def start_order(runs: Sequence[ScoredRun], conditions: Conditions) -> list[int]:
     return sorted(order, key=attempt.__getitem__)
 
 
-def _durations(runs: Sequence[ScoredRun]) -> list[float]:
+def _durations(runs: _Runs) -> list[float]:
     """In the first unit that most of the runs have: seconds, steps, cost, or one tick each."""
     for amounts in (
         [saved.run.seconds for saved in runs],
@@ -157,40 +155,39 @@ def _durations(runs: Sequence[ScoredRun]) -> list[float]:
     return [1] * len(runs)
 
 
-@define
-class _Active(Generic[Features]):
-    """A run in flight, and the next thing to happen to it."""
-
-    index: int
-    judge: Judge[Features]
-    record: RunRecord
-    started: float
-    #: The step at which the judge is next asked. None if the run's end comes first.
-    due: int | None = None
-    time: float = 0.0
-
-
 class _Job(Generic[Features]):
     """Does for the judge what a host and the ledger do in a live job."""
 
     def __init__(
-        self,
-        runs: Sequence[ScoredRun],
-        state: SweepState[Features],
-        conditions: Conditions,
-        max_risk_per_step: float | None,
+        self, runs: _Runs, state: SweepState[Features], how: Conditions, line: float | None
     ) -> None:
-        self._runs = runs
-        self._state = state
-        self._labels = conditions.labels
-        self._max_risk_per_step = max_risk_per_step
-        self._durations = _durations(runs)
+        self._runs, self._state, self._labels, self._line = runs, state, how.labels, line
+        self._waiting, self._durations = iter(start_order(runs, how)), _durations(runs)
         self._attempts: Counter[str] = Counter()
-        self._pilot: list[int] = []
+        self._pilot: dict[int, int] = {}
         self.replayed: dict[int, ReplayedRun] = {}
 
-    def start(self, index: int, now: float) -> _Active[Features]:
-        saved, run = self._runs[index], self._runs[index].run
+    def work(self) -> Iterator[float]:
+        """One of the host's workers. It yields the time at which it next acts."""
+        now = 0.0
+        for index in self._waiting:
+            saved, duration = self._runs[index], self._durations[index]
+            judge = Judge(self._state, saved.run.task, self._line)
+            record, step = self._start(saved, judge), 0
+            # A decision on the last step would save nothing, so the judge is not asked for one.
+            while judge.scores and (due := judge.due(record, step)) and due < saved.steps:
+                yield now + duration * due / saved.steps
+                record, step = judge.decide(record, due), due
+                if record.draw:
+                    usage = saved.usage(step)
+                    record = evolve(record, draw=evolve(record.draw, usage=usage), usage=usage)
+                self._state.update(record)
+            now += duration * step / max(saved.steps, 1) if record.stopped else duration
+            yield now
+            self._end(index, record, judge)
+
+    def _start(self, saved: ScoredRun, judge: Judge[Features]) -> RunRecord:
+        run = saved.run
         self._attempts[task_key(run.task)] += 1
         record = RunRecord(
             id=self._state.runs + 1,
@@ -201,50 +198,24 @@ class _Job(Generic[Features]):
             task_status=saved.task_status,
         )
         self._state.update(record)
-        judge = Judge(self._state, run.task, self._max_risk_per_step)
         record = judge.start(record, steps=saved.readings is not None)
         self._state.update(record)
         if saved.readings is not None and not record.stopped:
             judge.read(saved.readings, blank=saved.encoded.blank if saved.encoded else 0)
-        active = _Active(index, judge, record, now)
-        self._schedule(active, 0)
-        return active
+        return record
 
-    def decide(self, active: _Active[Features], step: int) -> None:
-        record = active.judge.decide(active.record, step)
-        if record.draw:
-            usage = self._runs[active.index].usage(step)
-            record = evolve(record, draw=evolve(record.draw, usage=usage), usage=usage)
-        if record is not active.record:
-            self._state.update(record)
-            active.record = record
-        self._schedule(active, step)
-
-    def end(self, active: _Active[Features]) -> None:
-        saved, record = self._runs[active.index], active.record
+    def _end(self, index: int, record: RunRecord, judge: Judge[Features]) -> None:
+        saved = self._runs[index]
         if record.stopped:
             record = evolve(record, ended=True)
         else:
-            outcome = saved.run.resolved if self._labels == "live" else None
-            usage, error = saved.usage(), saved.run.error
-            record = evolve(record, ended=True, usage=usage, error=error, outcome=outcome)
+            outcome, error = saved.run.resolved if self._labels == "live" else None, saved.run.error
+            record = evolve(record, ended=True, usage=saved.total, error=error, outcome=outcome)
         self._state.update(record)
-        self.replayed[active.index] = ReplayedRun(saved, record, active.judge.scores)
+        self.replayed[index] = ReplayedRun(saved, record, judge)
         if self._labels == "pilot" and record.id <= PILOT:
-            self._pilot.append(active.index)
+            self._pilot[record.id] = index
             if len(self._pilot) == min(PILOT, len(self._runs)):
-                self._grade_pilot()
-
-    def _grade_pilot(self) -> None:
-        for index in sorted(self._pilot, key=lambda index: self.replayed[index].record.id):
-            self.replayed[index] = evolve(self.replayed[index], record=self.replayed[index].graded)
-            self._state.update(self.replayed[index].record)
-
-    def _schedule(self, active: _Active[Features], step: int) -> None:
-        saved, duration = self._runs[active.index], self._durations[active.index]
-        due = None if saved.readings is None else active.judge.due(active.record, step)
-        # A decision on the last step would save nothing, so the judge is not asked for one.
-        active.due = due if due is not None and due < saved.steps else None
-        last = step if active.record.stopped else active.due
-        elapsed = duration if last is None else duration * last / max(saved.steps, 1)
-        active.time = active.started + elapsed
+                for _, at in sorted(self._pilot.items()):
+                    self.replayed[at] = evolve(self.replayed[at], record=self.replayed[at].graded)
+                    self._state.update(self.replayed[at].record)

@@ -12,6 +12,8 @@ Pair = tuple[float, float]
 
 #: The plotting area, in the units of the SVG.
 WIDTH, HEIGHT = 420, 230
+_RULES = {"model": ("model", "This predictor"), "history": ("history", "History alone")}
+_RULES["step_cap"] = ("cap", "Step cap")
 
 
 @frozen
@@ -73,14 +75,14 @@ def _by_odds(percent: float) -> float:
     return 0.5 + math.log(percent / (100 - percent)) / (2 * math.log(999))
 
 
-def tradeoff(curves: Mapping[tuple[str, str], Iterable[Pair]], own: Pair, label: str) -> Plot:
-    """Steps saved against wrong per 100: a staircase for each (kind, label), and one point."""
+def tradeoff(curves: Mapping[str, Iterable[Pair]], own: Pair) -> Plot:
+    """Steps saved against wrong per 100: a staircase for each rule, and the policy's point."""
     x = linear("Wrong per 100 runs", max(3, 1.25 * own[0]))
     stairs = {name: _staircase(points, x.end) for name, points in curves.items()}
     y = linear("Steps saved", max(5, own[1], *(points[-1][1] for points in stairs.values())), "%")
-    series = [Series(*name, _path(x, y, points)) for name, points in stairs.items()]
+    series = [Series(*_RULES[name], _path(x, y, points)) for name, points in stairs.items()]
     tip = f"{own[1]:.1f}% of steps at {own[0]:.2f} wrong per 100"
-    return Plot(x, y, [*series, Series("own", label, dots=[Dot(*_at(x, y, own), 6, tip)])])
+    return Plot(x, y, [*series, Series("own", "The policy", dots=[Dot(*_at(x, y, own), 6, tip)])])
 
 
 def _staircase(points: Iterable[Pair], end: float) -> list[Pair]:
@@ -92,8 +94,9 @@ def _staircase(points: Iterable[Pair], end: float) -> list[Pair]:
     return [*corners, (end, corners[-1][1])]
 
 
-def reliability(heads: Mapping[str, Sequence[tuple[float, float, float]]]) -> Plot:
+def reliability(named: Mapping[str, Sequence[Mapping[str, float]]]) -> Plot:
     """Each head's bins: its score, how often that came true, and the number of runs."""
+    heads = {head: [[*each.values()] for each in bins] for head, bins in named.items()}
     least = min((min(said, seen) for bins in heads.values() for said, seen, _ in bins), default=50)
     x, y = odds("The model's score", least), odds("How often it came true", least)
     most = max((runs for bins in heads.values() for *_, runs in bins), default=1)
