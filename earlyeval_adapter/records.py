@@ -180,7 +180,7 @@ class SweepRecord:
     model_source: str = ""
     #: The earlier jobs whose outcomes were added to the model, the latest first.
     learned_from: tuple[str, ...] = ()
-    #: The job that this one is run against, and whose salt it shares.
+    #: The job that this one is run against, and whose salt it may share.
     baseline: str = ""
     #: Seeds its draws.
     salt: int = 0
@@ -190,6 +190,10 @@ class SweepRecord:
     opened: float = 0.0
     #: Why the breaker tripped.
     tripped: str = ""
+
+    @property
+    def sampled(self) -> bool:
+        return bool(self.policy.get("spend") and self.policy["enforce"])
 
 
 @frozen(kw_only=True)

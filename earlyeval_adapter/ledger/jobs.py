@@ -159,7 +159,8 @@ def _new_job(ledger: Ledger, opening: Opening, task: str) -> SweepRecord:
     salt = job.policy["salt"] + nights * _SALT_STEP
     if "spend" in job.policy and not job.policy["salt"]:
         salt = secrets.randbits(48)
-    if baseline := ledger.sweep(job.baseline):
+    # For the same reason, only a job that skipped runs on a salt of its own lends it.
+    if (baseline := ledger.sweep(job.baseline)) and baseline.sampled and not baseline.baseline:
         salt = baseline.salt
     return ledger.save_sweep(evolve(job, id=id, name=name, salt=salt))
 

@@ -44,7 +44,9 @@ def with_history(
     room, chosen = {True: _OWN_JOBS, False: _OTHER_JOBS}, []
     for past in reversed(earlier):
         own = _same_series(past, sweep)
-        if room[own] and _same_benchmark(ledger, past, sweep, run):
+        # Which of its runs finished would give away this job's draws, and so bias the score.
+        same_draws = past.sampled and past.salt == sweep.salt
+        if room[own] and not same_draws and _same_benchmark(ledger, past, sweep, run):
             room[own] -= 1
             chosen.append(past.id)
     return evolve(sweep, learned_from=tuple(chosen))

@@ -18,6 +18,7 @@ from earlyeval_adapter.ledger.jobs import Opening, current_job, find_run, prompt
 from earlyeval_adapter.ledger.store import Busy, Ledger
 from earlyeval_adapter.live.guard import log
 from earlyeval_adapter.models.file import Model, bundled_models
+from earlyeval_adapter.policy.baseline import Baseline
 from earlyeval_adapter.policy.judge import Judge
 from earlyeval_adapter.policy.policy import Policy
 from earlyeval_adapter.policy.state import SweepState
@@ -40,6 +41,8 @@ class _Job:
         self.sweep = sweep
         self.model = model
         self.state = SweepState(policy, model.predictor, sweep.salt, tasks)
+        if sweep.baseline:
+            self.state.baseline = Baseline(ledger.runs(sweep.baseline))
         self._ledger = ledger
         self._revision = 0
         if policy.reads_steps:

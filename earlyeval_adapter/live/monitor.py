@@ -97,6 +97,8 @@ class Monitor:
             self.model_source = str(Path(model).absolute() if Path(model).is_file() else model)
         self.ledger.check_writable()
         if baseline := baseline or variable("baseline"):
+            if not self.policy.spend:
+                raise InputError(f"--baseline needs a policy that samples, not {self.policy.name}")
             self.baseline = self.ledger.find_sweep(baseline).id
 
     @property

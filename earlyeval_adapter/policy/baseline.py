@@ -1,8 +1,7 @@
-"""Whether a job plainly differs from its baseline, so that the rest of it can be sampled thinly.
+"""Lowers a job's spend as its gap to a baseline becomes plain.
 
-Runs are paired by task and attempt, and their credits are subtracted. For one agent the differences
-are symmetric about 0, so with S their sum and V the sum of their squares, exp(bS - b²V/2) is an
-e-process for any bet b (de la Peña). It may be looked at after every run.
+Runs are paired by task and attempt, and their credits are subtracted. This decides nothing: the
+score stays unbiased at any spend, and `earlyeval compare` judges the gap when the job is over.
 """
 
 from __future__ import annotations
@@ -10,54 +9,51 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import takewhile
 
-from earlyeval_adapter.policy.budget import TRIP
 from earlyeval_adapter.records import RunRecord
 from earlyeval_adapter.schema import task_key
 
-#: The best bet is the gap over the variance of a difference: 0.35 for 15 points at half the cost.
-_BETS = (-0.7, -0.35, 0.35, 0.7)
-#: The spend while the answer is plain. It is the sampler's least chance of finishing.
-LOW_SPEND = 0.1
-#: Thin sampling adds noise. Below this many standard errors the full spend returns, so that
-#: `earlyeval compare`, which asks for about 2, still finds the gap at the end.
-_STILL_PLAIN = 2.3
+# These were chosen on the results tables, with benchmarks/comparisons.py.
+#: The spend falls between these gaps, in standard errors. Thin sampling adds noise, so if the gap
+#: is in doubt again the spend returns, in time for `earlyeval compare`, which asks for about 2.
+_DOUBTFUL, _PLAIN = 2.0, 3.5
+_LOW_SPEND = 0.12
+#: Imagined wins and losses, so that the first few runs cannot make a gap plain.
+_PRIOR = 2.0
 
 
-class BaselineTest:
-    def __init__(self, baseline: Iterable[RunRecord]) -> None:
-        self._baseline = {_key(run): run for run in baseline if _settled(run)}
+class Baseline:
+    def __init__(self, records: Iterable[RunRecord]) -> None:
+        self._unpaired = {_key(run): run for run in records if _settled(run)}
         self._waiting: dict[int, RunRecord] = {}
-        self._counted: set[int] = set()
         self._by_task: dict[str, float] = defaultdict(float)
-        self._sum = self._squares = self._task_squares = 0.0
-        self._rejected = False
-
-    @property
-    def plain(self) -> bool:
-        return self._rejected and self._sum**2 >= _STILL_PLAIN**2 * self._task_squares
+        #: The sum of the differences, and of the squares of each task's.
+        self._sum, self._squares = 0.0, _PRIOR
 
     def update(self, run: RunRecord) -> None:
-        """Runs count in start order, because skips and quick failures are the first to be over."""
-        if run.id not in self._counted:
+        """Take in a record of the new job, or a new version of one."""
+        if _key(run) in self._unpaired and not run.set_aside:
             self._waiting[run.id] = run
-        while self._waiting:
-            oldest = next(iter(self._waiting.values()))
-            if not (oldest.set_aside or _settled(oldest)):
-                return
-            self._counted.add(self._waiting.pop(oldest.id).id)
-            if not oldest.set_aside and (old := self._baseline.pop(_key(oldest), None)):
-                self._add(old, oldest)
+        else:
+            self._waiting.pop(run.id, None)
+
+    def spend(self, full: float) -> float:
+        # Runs count in start order, because skips and quick failures are the first to be over.
+        for id in takewhile(lambda id: _settled(self._waiting[id]), sorted(self._waiting)):
+            run = self._waiting.pop(id)
+            if old := self._unpaired.pop(_key(run), None):
+                self._add(old, run)
+        gap = abs(self._sum) / math.sqrt(self._squares)
+        plainness = min(max((gap - _DOUBTFUL) / (_PLAIN - _DOUBTFUL), 0), 1)
+        return full - plainness * max(full - _LOW_SPEND, 0)
 
     def _add(self, old: RunRecord, new: RunRecord) -> None:
         (a, a_weight), (b, b_weight) = _credit(old), _credit(new)
         gain, task = b * a_weight - a * b_weight, task_key(new.task)
-        self._task_squares += gain * (gain + 2 * self._by_task[task])
+        self._squares += gain * (gain + 2 * self._by_task[task])
         self._by_task[task] += gain
         self._sum += gain
-        self._squares += gain**2
-        logs = (bet * self._sum - bet**2 * self._squares / 2 for bet in _BETS)
-        self._rejected = self._rejected or sum(map(math.exp, logs)) >= TRIP * len(_BETS)
 
 
 def _key(run: RunRecord) -> tuple[str, int]:

@@ -178,6 +178,8 @@ class Judge(Generic[Features]):
         if sampler is None or 0 < step < self._policy.min_step:
             return None
         chance = self.scores[step - 1][0] if step else forecast.chance
+        if (baseline := self._state.baseline) and self._policy.spend:
+            sampler.spend = baseline.spend(self._policy.spend)
         draw = sampler.draw(run, step, chance, self._state.belief)
         return evolve(draw, remaining=max(forecast.steps - step, 1))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Generic
 
+from earlyeval_adapter.policy.baseline import Baseline
 from earlyeval_adapter.policy.budget import Budget
 from earlyeval_adapter.policy.policy import Policy
 from earlyeval_adapter.policy.sampling import Sampler
@@ -30,6 +31,8 @@ class SweepState(Generic[Features]):
         self.salt = salt
         self.budget = Budget(policy)
         self.sampler = Sampler(policy.spend, salt, planned) if policy.spend else None
+        #: Of a job that is run against another. Set it before the first `update`.
+        self.baseline: Baseline | None = None
         #: The kill switch is on.
         self.disabled = False
         self.runs = self.ended = self.outcomes = 0
@@ -53,6 +56,8 @@ class SweepState(Generic[Features]):
         """Take in a new record, or a new version of one."""
         old = self._records.get(record.id)
         self._records[record.id] = record
+        if self.baseline:
+            self.baseline.update(record)
         if old:
             self._count(old, -1)
         self._count(record, 1)

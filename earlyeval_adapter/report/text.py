@@ -146,6 +146,8 @@ def notes(report: Report) -> Iterator[str]:
             )
         if held := len({run.task for run in report.records if run.hold == "unknown-task"}):
             yield f"Runs of {plural(held, 'new or changed task')} finish until they have a history."
+    if baseline := report.sweep.baseline:
+        yield f"For the gap to its baseline: `earlyeval compare {baseline} {report.sweep.id}`."
     if counts.empty_steps:
         yield f"{plural(counts.empty_steps, 'step')} arrived empty: has the host's format changed?"
     if report.faults:

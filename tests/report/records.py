@@ -5,6 +5,7 @@ from itertools import count
 
 from attrs import evolve
 
+from earlyeval_adapter import Monitor
 from earlyeval_adapter.ledger.changes import open_ledger
 from earlyeval_adapter.policy.load import load_policy
 from earlyeval_adapter.records import Draw, RunRecord, SweepRecord
@@ -71,3 +72,15 @@ def save(records, **values):
         ledger.save_sweep(sweep)
         for run in records:
             ledger.save(evolve(run, sweep=sweep.id))
+
+
+def play(policy, name, passes, tasks=100, **options):
+    """The records of a live job whose first tasks pass."""
+    sweep = Monitor(None, policy, **options).sweep(name)
+    for number in range(tasks):
+        watch = sweep.watch(f"task-{number}", steps=False)
+        if not watch.stopped:
+            watch.end(cost=1.0, seconds=60)
+            watch.grade(number < passes)
+    with open_ledger() as ledger:
+        return ledger.runs(sweep.id)

@@ -14,7 +14,17 @@ from earlyeval_adapter.report.sweep import summarise
 from earlyeval_adapter.report.text import progress_line
 from earlyeval_adapter.testing import EAGER, write_model
 from tests.report.pages import HOSTILE, SHOWN, Page
-from tests.report.records import SWEEP, audits, on_same_tasks, runs, sampled, save, skips, stops
+from tests.report.records import (
+    SWEEP,
+    audits,
+    on_same_tasks,
+    play,
+    runs,
+    sampled,
+    save,
+    skips,
+    stops,
+)
 
 
 def command(*arguments, code=0):
@@ -33,15 +43,6 @@ def full(passes):
 
 def half():
     return skips(50) + sampled(30, True) + sampled(20, False)
-
-
-def play(policy, name, passes, tasks=100):
-    sweep = Monitor(None, policy).sweep(name)
-    for number in range(tasks):
-        watch = sweep.watch(f"task-{number}", steps=False)
-        if not watch.stopped:
-            watch.end(cost=1.0, seconds=60)
-            watch.grade(number < passes)
 
 
 def test_a_live_sweep_from_start_to_report(tmp_path):
