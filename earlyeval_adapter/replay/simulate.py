@@ -13,6 +13,7 @@ from typing import Any, Generic, Literal
 from attrs import evolve, frozen
 
 from earlyeval_adapter.models.train import EncodedRun
+from earlyeval_adapter.policy.baseline import Baseline
 from earlyeval_adapter.policy.judge import Judge
 from earlyeval_adapter.policy.policy import Policy
 from earlyeval_adapter.policy.state import SweepState
@@ -60,9 +61,10 @@ class ScoredRun:
         run, encoded = self.run, self.encoded
         totals = [run.input_tokens, run.cached_tokens, run.output_tokens, run.cost]
         share = step / self.steps if step else 1.0
+        so_far = sums = [math.nan] * len(totals)
         if encoded and encoded.steps:
             so_far, sums = encoded.usage[[(step or self.steps) - 1, -1]].tolist()
-            totals = [_part(*column, share) for column in zip(totals, so_far, sums, strict=True)]
+        totals = [_part(*column, share) for column in zip(totals, so_far, sums, strict=True)]
         sent, cached, written, cost = totals
         return Usage(
             steps=step or self.steps,
@@ -112,6 +114,7 @@ def simulate(
     policy: Policy,
     conditions: Conditions,
     max_risk_per_step: float | None = None,
+    baseline: Baseline | None = None,
 ) -> list[ReplayedRun]:
     """What would have become of each run. `record.id` gives the order in which they started.
 
@@ -119,6 +122,7 @@ def simulate(
     """
     planned = sorted(saved.run.task for saved in runs) if conditions.planned else []
     state = SweepState(policy, predictor, policy.salt + conditions.seed, planned)
+    state.baseline = baseline
     job = _Job(runs, state, conditions, max_risk_per_step)
     # Every worker starts a run before anything else happens.
     clock = [(-1.0, slot, job.work()) for slot in range(min(conditions.in_flight, len(runs)))]
