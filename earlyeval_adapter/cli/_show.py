@@ -56,6 +56,6 @@ def show_table(table: Table, *, shorten: bool = False) -> None:
     stacked = ["\n".join(header.rsplit(" ", 1)) for header in table.headers[table.left :]]
     print_table([*table.headers[: table.left], *stacked], rows, left=table.left)
     if more := len(table.rows) - len(rows):
-        say([f"{more:,} more are in --json and --html."])
+        say([f"{more:,} more are in --json."])
     if table.note:
         say([table.note])

@@ -206,13 +206,14 @@ def _read_job(ledger: Ledger, sweep: SweepRecord, head: Verdict | None, *, whole
         click.echo(plain(f"Other policies cannot be tried on this job. {problem}"), err=True)
         return job
     rows = [
-        [name, text.saved(trial.savings), f"{error.points.mean:.1f}", f"{error.random_subset:.1f}"]
+        {"Policy": name, "Saved": tables.percent(trial.saved.mean)}
+        | tables.saved_cells(trial.savings)
+        | {"Score error": f"{error.points.mean:.1f}", "Random subset": f"{error.random_subset:.1f}"}
         for name, trial in trials.items()
         if (error := trial.error) and trial.stops
     ]
-    headers = ["Policy", "Would have saved", "Score error", "Random subset"]
-    note = "Errors are mean points from the full score. A random subset of runs costs the same."
-    table = Table("With a policy that stops runs", headers, rows, left=2, note=note)
+    note = "Errors are points from the full score, beside a random subset's at the same cost."
+    table = tables.keyed("What other policies would have done", rows, note=note)
     return evolve(job, policies=table, trials={name: asdict(t) for name, t in trials.items()})
 
 

@@ -186,8 +186,8 @@ def _gap(tasks: _Tasks) -> Gap | None:
         return None
     mean = sum(gains) / total
     spread = sum((gain - mean * weight) ** 2 for gain, weight in zip(gains, weights, strict=True))
-    # One imagined win and one loss, so that a few tasks that all agree do not make it certain.
-    variance = (spread * size / (size - 1) + 2 * (total / size) ** 2) / total**2
+    # With an imagined win and loss, of runs and at least of tasks, a few that agree prove nothing.
+    variance = max(spread * size / (size - 1) + 2, 2 * (total / size) ** 2) / total**2
     sides = ([credit for task in tasks for credit in task[side]] for side in (0, 1))
     first, second = (draw_variance(side) / len(side) ** 2 / variance for side in sides)
     # Shared draws partly cancel. At half the cost, draws make up about half of the variance.
@@ -251,7 +251,7 @@ def comparison_lines(found: Comparison, first: str, second: str) -> Iterator[str
         }[found.decision]
     if found.interval:
         yield (
-            f"{second} scores {found.difference:+.1f} points against {first} (95% interval "
+            f"The difference is {found.difference:+.1f} points (95% interval "
             f"{_signed(found.interval)}), on {plural(found.tasks, 'shared task')}."
         )
         if found.unshared:

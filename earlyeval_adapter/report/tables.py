@@ -46,7 +46,7 @@ def hours(seconds: float) -> str:
 
 
 def drivers(pushes: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {push:+.2f}" for name, push in pushes.items())
+    return ", ".join(f"{name} {push:+.2f}" for name, push in pushes.items() if round(push, 2))
 
 
 def savings_table(title: str, savings: Savings) -> Table:
@@ -76,21 +76,30 @@ def when(time: float) -> str:
     return f"{datetime.fromtimestamp(time):%F %R}"
 
 
+def keyed(title: str, rows: Sequence[Mapping[str, object]], left: int = 1, note: str = "") -> Table:
+    """From rows by header. Columns with nothing in them are left out."""
+    headers = [key for key in (rows[0] if rows else ()) if any(r[key] is not None for r in rows)]
+    return Table(title, headers, [[row[key] for key in headers] for row in rows], left, note)
+
+
+def saved_cells(savings: Savings | None) -> dict[str, str | None]:
+    cost, seconds = (savings.cost, savings.seconds) if savings else (None, None)
+    return {
+        "Dollars saved": dollars(cost.saved) if cost else None,
+        "Agent hours saved": hours(seconds.saved) if seconds else None,
+    }
+
+
 def jobs_table(title: str, jobs: Iterable[Report]) -> Table:
-    """Columns with nothing in them are left out."""
-    headers = ["Name", "Job", "Started", "Policy", "Runs", "Score", "95% interval"]
-    headers += ["Dollars saved", "Agent hours saved"]
-    rows = []
-    for job in jobs:
-        sweep, score = job.sweep, job.score
-        cost, seconds = (job.savings.cost, job.savings.seconds) if job.savings else (None, None)
-        headline = score.headline if score else None
-        estimated = headline is not None and job.counts.stopped
-        row = [sweep.name, sweep.id, when(sweep.opened), sweep.policy["name"], job.counts.runs]
-        row += [percent(headline), span(score.interval) if score and estimated else None]
-        rows.append([*row, cost and dollars(cost.saved), seconds and hours(seconds.saved)])
-    kept = [at for at in range(len(headers)) if any(row[at] is not None for row in rows)]
-    return Table(title, [headers[at] for at in kept], [[r[at] for at in kept] for r in rows], 4)
+    rows = [
+        {"Name": job.sweep.name, "Score": percent(job.score.headline if job.score else None)}
+        | {"95% interval": span(job.score.interval) if job.score and job.counts.stopped else None}
+        | saved_cells(job.savings)
+        | {"Runs": f"{job.counts.runs:,}", "Policy": job.sweep.policy["name"]}
+        | {"Started": when(job.sweep.opened), "Job": job.sweep.id}
+        for job in jobs
+    ]
+    return keyed(title, rows)
 
 
 def flags_table(title: str, runs: Iterable[RunRecord]) -> Table:
@@ -109,8 +118,8 @@ def changes_table(comparison: Comparison, first: str, second: str) -> Table:
         for change in sorted(comparison.changed, key=lambda change: -abs(change.gain))
     ]
     lost = sum(change.gain < 0 for change in comparison.changed)
-    title = f"Passes on the tasks that changed: {lost:,} fell and {len(rows) - lost:,} rose"
-    return Table(title, ["Task", first, second], rows, left=3)
+    title = f"Of the tasks that both finished, {lost:,} got worse and {len(rows) - lost:,} better"
+    return Table(title, ["Task", f"Passes in {first}", f"Passes in {second}"], rows, left=3)
 
 
 def runs_csv(reports: Iterable[Report]) -> str:

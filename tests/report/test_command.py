@@ -64,6 +64,7 @@ def test_a_live_sweep_from_start_to_report(tmp_path):
     assert found["score"]["headline"] == pytest.approx(100 / 41, abs=2)
 
 
+@pytest.mark.slow
 def test_a_shadow_job_shows_what_each_policy_would_have_saved():
     play("shadow", "trial", 60)
     assert "sampled" in report()
@@ -193,7 +194,7 @@ def test_two_jobs_in_one_report_are_compared(tmp_path):
     save(full(60), id="2", name="new")
     text = report("old", "new", "--html", tmp_path / "page.html")
     for shown in (text, Page(tmp_path / "page.html").text):
-        assert "new scores +20.0 points against old" in shown
+        assert "The difference is +20.0 points" in shown
     [found] = json.loads(report("old", "new", "--json"))["comparisons"]
     assert (found["result"], len(found["finish"])) == ("undecided", 20)
 
