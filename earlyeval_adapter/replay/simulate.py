@@ -176,8 +176,7 @@ class _Job(Generic[Features]):
         now = 0.0
         for index in self._waiting:
             saved, duration = self._runs[index], self._durations[index]
-            judge = Judge(self._state, saved.run.task, self._line)
-            record, step = self._start(saved, judge), 0
+            (record, judge), step = self._start(saved), 0
             # A decision on the last step would save nothing, so the judge is not asked for one.
             while judge.scores and (due := judge.due(record, step)) and due < saved.steps:
                 yield now + duration * due / saved.steps
@@ -190,7 +189,7 @@ class _Job(Generic[Features]):
             yield now
             self._end(index, record, judge)
 
-    def _start(self, saved: ScoredRun, judge: Judge[Features]) -> RunRecord:
+    def _start(self, saved: ScoredRun) -> tuple[RunRecord, Judge[Features]]:
         run = saved.run
         self._attempts[task_key(run.task)] += 1
         record = RunRecord(
@@ -202,11 +201,12 @@ class _Job(Generic[Features]):
             task_status=saved.task_status,
         )
         self._state.update(record)
+        judge = Judge(self._state, run.task, self._line)
         record = judge.start(record, steps=saved.readings is not None)
         self._state.update(record)
         if saved.readings is not None and not record.stopped:
             judge.read(saved.readings, blank=saved.encoded.blank if saved.encoded else 0)
-        return record
+        return record, judge
 
     def _end(self, index: int, record: RunRecord, judge: Judge[Features]) -> None:
         saved = self._runs[index]
