@@ -17,8 +17,8 @@ _MAX_NUMBER = 1e12
 #: Other prefixes stay, since they may be all that tells two tasks apart: HumanEval/1 and MBPP/1,
 #: python/bowling and rust/bowling, or SWT-bench's tasks and SWE-bench's.
 _DATASET = re.compile(
-    r"^(?:(?:[\w-]+/)?(?:terminal[-_ ]?bench|tb\d|swe[-_ ]?bench|toolathlon|finalpool|gaia)"
-    r"[^/:]*[/:]+)+(?=.*[a-z])"
+    r"^(?:(?:[\w-]+/)?(?:terminal[-_ ]?bench|tb(?:ench|\d|\b)|swe[-_ ]?bench|toolathlon"
+    r"|finalpool|gaia)[^/:]*[/:]+)+(?=.*[a-z])"
 )
 
 
@@ -57,12 +57,9 @@ class Step:
 
     def check(self) -> None:
         """Readers copy values from logs as they find them. Raise if one cannot be right."""
-        _check_text(self, "thought", "observation")
-        _check_numbers(self, "input_tokens", "cached_tokens", "output_tokens", "cost")
-        if self.exit_code is not None and not _is_number(self.exit_code, -_MAX_NUMBER, whole=True):
-            raise ValueError("exit_code is not a whole number")
+        _check_fields(self)
         for call in self.calls:
-            _check_text(call, "tool")
+            _check_fields(call)
             if not isinstance(call.arguments, Mapping):
                 raise ValueError("a call's arguments are not an object")
             if _deeper(call.arguments, MAX_DEPTH):
@@ -112,20 +109,11 @@ class Run:
         if not stamp:
             return self
         stopped = boolean(stamp["stopped"])
-        return evolve(
-            self,
-            stopped=stopped,
-            resolved=None if stopped else self.resolved,
-            finish_chance=float(stamp["finish_chance"]),
-            chance=stamp.get("chance"),
-        )
+        run = evolve(self, finish_chance=float(stamp["finish_chance"]), chance=stamp.get("chance"))
+        return evolve(run, stopped=stopped, resolved=None if stopped else self.resolved)
 
     def check(self) -> None:
-        _check_text(self, "task", "run", "prompt", "agent", "benchmark", "note")
-        if self.checksum is not None:
-            _check_text(self, "checksum")
-        _check_numbers(self, "cost", "seconds", "chance", "step_count")
-        _check_numbers(self, "input_tokens", "cached_tokens", "output_tokens")
+        _check_fields(self)
         if not (0 < self.finish_chance <= 1 or (self.finish_chance == 0 and self.resolved is None)):
             raise ValueError(f"finish_chance must be above 0 and at most 1: {self.finish_chance}")
         for step in self.steps:
@@ -134,7 +122,7 @@ class Run:
 
 @frozen
 class Skipped:
-    """A run that could not be read."""
+    """A run or file that was left out of a sweep, and why."""
 
     path: str
     reason: str
@@ -159,22 +147,18 @@ def first_failure(exit_codes: list[int | None]) -> int | None:
     return next((code for code in known if code), 0) if known else None
 
 
-def _check_text(record: object, *names: str) -> None:
-    for name in names:
-        if not isinstance(getattr(record, name), str):
+def _check_fields(record: Call | Step | Run) -> None:
+    """Texts and numbers must be what their annotations say."""
+    for name, kind in type(record).__annotations__.items():
+        if (value := getattr(record, name)) is None and kind.endswith("None"):
+            continue
+        if kind.startswith("str") and not isinstance(value, str):
             raise ValueError(f"{name} is not text")
-
-
-def _check_numbers(record: object, *names: str) -> None:
-    for name in names:
-        value = getattr(record, name)
-        if value is not None and not _is_number(value, 0, whole=name.endswith(("tokens", "count"))):
-            raise ValueError(f"{name} is not a possible amount")
-
-
-def _is_number(value: Any, least: float, *, whole: bool) -> bool:
-    in_range = isinstance(value, int | float) and least <= value <= _MAX_NUMBER
-    return in_range and not isinstance(value, bool) and not (whole and value % 1)
+        if kind.startswith(("int", "float")):
+            least = -_MAX_NUMBER if name == "exit_code" else 0
+            sound = isinstance(value, int | float) and least <= value <= _MAX_NUMBER
+            if not sound or isinstance(value, bool) or (kind.startswith("int") and value % 1):
+                raise ValueError(f"{name} is not a possible value")
 
 
 def _deeper(value: Any, levels: int) -> bool:

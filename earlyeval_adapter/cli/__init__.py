@@ -22,8 +22,8 @@ _MODULES = {
     "disable": "ledger",
     "enable": "ledger",
     "serve": "run",
-    "inspect": "inspect",
-    "convert": "convert",
+    "inspect": "logs",
+    "convert": "logs",
     "train": "train",
     "models": "train",
 }

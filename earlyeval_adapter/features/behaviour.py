@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from math import nan
 
-from earlyeval_adapter.features.actions import ACTIONS
-from earlyeval_adapter.features.parse import ERRORS, Parsed
+from earlyeval_adapter.features.parse import ACTIONS, ERRORS, Parsed
 
 #: A step is a set of events: its actions, its errors, and these, which sum several up.
 _SUMMARIES = ("change", "look", "no_call", "error", "tests_failed", "tests_passed")

@@ -15,7 +15,8 @@ import numpy as np
 from attrs import frozen
 
 from earlyeval_adapter.errors import InputError
-from earlyeval_adapter.features.terms import Terms, pair_hashes, word_hashes
+from earlyeval_adapter.features.parse import word_hashes
+from earlyeval_adapter.features.tfidf import Terms, pair_hashes
 from earlyeval_adapter.runs.files import naming, read_lines
 from earlyeval_adapter.schema import Skipped, task_key
 
@@ -52,16 +53,13 @@ class Reference:
 
 def read_references(path: Path) -> dict[str, Reference]:
     """From JSON Lines with SWE-bench's fields: instance_id, patch, test_patch, FAIL_TO_PASS..."""
-    references = {}
     with naming(path):
         rows = list(read_lines(path, _reference))
-    for row in rows:
-        if isinstance(row, Skipped):
-            raise InputError(f"{row.path}: {row.reason}")
-        references[row[0]] = row[1]
-    if not references:
+    if bad := next((row for row in rows if isinstance(row, Skipped)), None):
+        raise InputError(f"{bad.path}: {bad.reason}")
+    if not rows:
         raise InputError(f"{path}: holds no tasks")
-    return references
+    return dict(row for row in rows if isinstance(row, tuple))
 
 
 class Overlap:

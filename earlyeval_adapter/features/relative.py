@@ -14,8 +14,7 @@ import numpy as np
 from attrs import frozen
 from numpy.typing import NDArray
 
-from earlyeval_adapter.features.parse import parse
-from earlyeval_adapter.features.terms import word_hashes
+from earlyeval_adapter.features.parse import parse, word_hashes
 from earlyeval_adapter.schema import Step
 
 Hashes = NDArray[np.uint32]

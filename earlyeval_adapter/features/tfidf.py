@@ -16,13 +16,46 @@ from attrs import frozen
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from earlyeval_adapter.features.terms import Terms
+from earlyeval_adapter.features.parse import word_hashes
 
 #: Fixed to follow the published recipe, and not tuned here.
 DIMENSIONS, MAX_TERMS, MIN_DOCUMENTS = 64, 30_000, 5
 
 #: Hashes, and the count of each.
 Document = tuple[NDArray[np.uint32], NDArray[Any]]
+
+
+def pair_hashes(words: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    return words[:-1] * np.uint32(0x9E3779B1) + words[1:]  # Knuth's multiplicative hash
+
+
+@frozen
+class Terms:
+    """Texts as counts of hashed words and word pairs, laid out like rows of a sparse matrix."""
+
+    #: Distinct and ascending within each text.
+    hashes: NDArray[np.uint32]
+    counts: NDArray[np.uint16]
+    #: Text `i` has the entries from `starts[i]` up to `starts[i + 1]`.
+    starts: NDArray[np.intp]
+
+    @classmethod
+    def of(cls, texts: Sequence[str]) -> Terms:
+        """The texts must have been clipped, or their counts may overflow."""
+        split = [word_hashes(text) for text in texts]
+        words = np.array([word for text in split for word in text], np.uint32)
+        # With its text's number above each hash, one sort counts the terms of every text.
+        firsts = np.arange(len(texts) + 1, dtype=np.int64) << 32
+        owners = firsts[:-1].repeat([len(text) for text in split])
+        pairs = (owners[1:] | pair_hashes(words))[owners[1:] == owners[:-1]]
+        keys, counts = np.unique(np.concatenate([owners | words, pairs]), return_counts=True)
+        return cls(keys.astype(np.uint32), counts.astype(np.uint16), keys.searchsorted(firsts))
+
+    def total(self, start: int, stop: int) -> tuple[NDArray[np.uint32], NDArray[np.float64]]:
+        """The hashes and counts of these texts taken as one."""
+        span = slice(self.starts[start], self.starts[stop])
+        hashes, places = np.unique(self.hashes[span], return_inverse=True)
+        return hashes, np.bincount(places, self.counts[span]).astype(np.float64)
 
 
 @frozen(eq=False)

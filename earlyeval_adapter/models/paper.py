@@ -18,9 +18,8 @@ from scipy.special import expit
 
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.features import behaviour, reference
-from earlyeval_adapter.features.parse import parse
-from earlyeval_adapter.features.terms import Terms, clip
-from earlyeval_adapter.features.tfidf import DIMENSIONS, Projection, Projector
+from earlyeval_adapter.features.parse import clip, parse
+from earlyeval_adapter.features.tfidf import DIMENSIONS, Projection, Projector, Terms
 from earlyeval_adapter.models.base import Example, Floats, Training, strongest
 from earlyeval_adapter.models.trees import QUIET, Trees
 from earlyeval_adapter.protocols import Forecast, PastJob, Population, Scores

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from earlyeval_adapter.schema import Call, Step
@@ -44,19 +44,21 @@ def prompt_of(messages: Iterable[Message]) -> str:
     return next((text_of(m.get("content")) for m in messages if m.get("role") == "user"), "")
 
 
-def turns(messages: Iterable[Message]) -> Iterator[tuple[Message, list[Message]]]:
-    """Each assistant message, with the messages that answer it."""
-    response: Message | None = None
-    replies: list[Message] = []
+def is_assistant(message: Message) -> bool:
+    return message.get("role") == "assistant"
+
+
+def turns(
+    messages: Iterable[Message], is_response: Callable[[Message], bool] = is_assistant
+) -> list[tuple[Message, list[Message]]]:
+    """Each response of the model, with the messages that answer it."""
+    found: list[tuple[Message, list[Message]]] = []
     for message in messages:
-        if message.get("role") != "assistant":
-            replies.append(message)
-            continue
-        if response is not None:
-            yield response, replies
-        response, replies = message, []
-    if response is not None:
-        yield response, replies
+        if is_response(message):
+            found.append((message, []))
+        elif found:
+            found[-1][1].append(message)
+    return found
 
 
 def step_of(response: Message, replies: Iterable[Message]) -> Step:

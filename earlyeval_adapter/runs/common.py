@@ -17,24 +17,23 @@ from earlyeval_adapter.runs.files import WHOLE, Span, peek, read_lines
 from earlyeval_adapter.schema import Run, Skipped, Step, boolean
 
 T = TypeVar("T")
-
 FORMAT = 1
+_SUFFIXES = (".jsonl", ".ndjson")
 
 
 def find(path: Path, *, named: bool = False) -> Source | None:
     """A file in the common schema. One that the user `named` may have any suffix."""
-    start = peek(path, 2**24 if named else 2**16) if named or path.suffix == ".jsonl" else b""
-    if re.search(rb'"format":\s*"?\d', start) and re.search(rb'"(sweep|task|steps)":', start):
-        return Source(path, path, read, by_line=True)
-    return None
+    start = peek(path, 2**24 if named else 2**16) if named or path.suffix in _SUFFIXES else b""
+    ours = re.search(rb'"format":\s*"?\d', start) and re.search(rb'"(sweep|task|steps)":', start)
+    return Source(path, path, read, by_line=True) if ours else None
 
 
 def read(path: Path, span: Span = WHOLE) -> Iterator[Run | Skipped]:
     numbers = count(span.first)
-    return read_lines(path, lambda row: run_from_json(row, f"{path.stem}-{next(numbers)}"), span)
+    return read_lines(path, lambda row: _run(row, f"{path.stem}-{next(numbers)}"), span)
 
 
-def run_from_json(row: Any, unnamed: str = "") -> Run:
+def _run(row: Any, unnamed: str) -> Run:
     if not isinstance(row, dict) or "format" not in row:
         raise ValueError("not a run in any known format")
     if row["format"] != FORMAT:

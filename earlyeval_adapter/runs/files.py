@@ -11,7 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Self, TypeVar
 
@@ -29,30 +29,18 @@ _SPAN_BYTES = 8 * 2**20
 #: After this many unreadable lines in a row, the file is taken not to be a log at all.
 _MAX_BAD_LINES = 1000
 
-LOG_SUFFIXES = (".json", ".jsonl", ".csv", ".tsv", ".txt")
+LOG_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt")
 _GZIPPED = tuple(f"{suffix}.gz" for suffix in LOG_SUFFIXES)
 
-#: Starts of files whose lines would each seem broken, though the file is sound.
+NOT_UTF_8 = "not UTF-8 text. Save it as UTF-8"
 UTF_16 = rb'^(\xff\xfe|\xfe\xff|\0?[\[{]\0["{\s]\0)'
-_NOT_LINES = {
-    UTF_16: "not UTF-8 text. Save it as UTF-8",
-    rb"^(\xef\xbb\xbf)?\s*[\[{]\s*?\n": "indented JSON, where each run must be on one line",
-}
+_INDENTED = rb"^(\xef\xbb\xbf)?\s*[\[{]\s*?\n"
+#: Starts of files whose lines would each seem broken, though the file is sound.
+_NOT_LINES = {UTF_16: NOT_UTF_8, _INDENTED: "indented JSON, where each run must be on one line"}
 
-#: What a reader raises on valid JSON of the wrong shape, or on a file that has gone.
-UNREADABLE = (
-    InputError,
-    OSError,
-    EOFError,
-    zlib.error,
-    ValueError,
-    LookupError,
-    TypeError,
-    AttributeError,
-    OverflowError,
-    RecursionError,
-    MemoryError,
-)
+_BAD_FILE = (InputError, OSError, EOFError, zlib.error, RecursionError, MemoryError)
+#: What a reader raises on a bad file, or on valid JSON of the wrong shape.
+UNREADABLE = (*_BAD_FILE, ValueError, LookupError, TypeError, AttributeError, OverflowError)
 
 
 def reason(error: BaseException) -> str:
@@ -62,6 +50,8 @@ def reason(error: BaseException) -> str:
             return "empty"
         case json.JSONDecodeError():
             return f"not valid JSON, or cut off: {error.msg} (character {error.pos})"
+        case UnicodeDecodeError():
+            return NOT_UTF_8
         case RecursionError():
             return "nested too deeply"
         case MemoryError():
@@ -90,64 +80,47 @@ class LogPath(_SystemPath):
     takes gzipped logs without knowing it, and nothing is unpacked to disk.
     """
 
+    def __fspath__(self) -> str:
+        """The file on disk. A plain file comes before its gzipped copy."""
+        name = str(self)
+        absent = name.endswith(LOG_SUFFIXES) and not os.path.lexists(name)
+        return f"{name}.gz" if absent and os.path.lexists(f"{name}.gz") else name
+
     def without_gz(self) -> Self:
         return self.with_suffix("") if self.name.endswith(_GZIPPED) else self
-
-    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
-        return stored(self).stat(follow_symlinks=follow_symlinks)
-
-    def exists(self, **options: Any) -> bool:
-        return stored(self).exists(**options)
-
-    def is_file(self, **options: Any) -> bool:
-        return stored(self).is_file(**options)
 
     def iterdir(self) -> Any:
         return iter(dict.fromkeys(path.without_gz() for path in super().iterdir()))
 
     def glob(self, pattern: Any, **options: Any) -> Any:
         patterns = [pattern, f"{pattern}.gz"] if str(pattern).endswith(LOG_SUFFIXES) else [pattern]
-        paths = chain.from_iterable(_SystemPath.glob(self, each, **options) for each in patterns)
-        return map(type(self).without_gz, paths)
+        return (
+            p.without_gz() for each in patterns for p in _SystemPath.glob(self, each, **options)
+        )
 
     def rglob(self, pattern: Any, **options: Any) -> Any:
         return self.glob(f"**/{pattern}", **options)
 
-    def resolve(self, strict: bool = False) -> Self:
-        return type(self)(stored(self).resolve(strict)).without_gz()
-
     def open(self, mode: str = "r", *args: Any, **options: Any) -> Any:
-        path = stored(self)
-        if path == self:
-            return path.open(mode, *args, **options)
-        return gzip.open(path, "rb" if "b" in mode else "rt", **options)
+        if os.fspath(self).endswith(_GZIPPED):
+            return gzip.open(self, "rb" if "b" in mode else "rt", **options)
+        return super().open(mode, *args, **options)
 
     def read_bytes(self) -> bytes:
-        return _whole(self)
+        """Within `MAX_BYTES`. A gzipped file's size on disk says nothing."""
+        too_large, content = self.stat().st_size > MAX_BYTES, bytearray()
+        if not self.is_file():  # a pipe would block, and a device never end
+            raise ValueError("not a regular file")
+        with self.open("rb") as file:
+            while not too_large and (block := file.read(_SPAN_BYTES)):
+                content += block
+                too_large = len(content) > MAX_BYTES
+        if too_large:
+            raise ValueError(_TOO_LARGE)
+        return bytes(content)
 
     def read_text(self, encoding: str | None = None, errors: str | None = None, *_: Any) -> str:
-        return _whole(self).decode(encoding or "utf-8", errors or "strict")
-
-
-def stored(path: Path) -> Path:
-    """The file on disk that `path` stands for. A plain file comes before its gzipped copy."""
-    name = os.fspath(path)
-    packed = isinstance(path, LogPath) and name.endswith(LOG_SUFFIXES) and not os.path.lexists(name)
-    return Path(f"{name}.gz" if packed and os.path.lexists(f"{name}.gz") else name)
-
-
-def _whole(path: Path) -> bytes:
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(_TOO_LARGE)
-    if not path.is_file():  # a pipe would block, and a device never end
-        raise ValueError("not a regular file")
-    content = bytearray()
-    with path.open("rb") as file:
-        while block := file.read(_SPAN_BYTES):  # a gzipped file's size says nothing
-            content += block
-            if len(content) > MAX_BYTES:
-                raise ValueError(_TOO_LARGE)
-    return bytes(content)
+        return self.read_bytes().decode(encoding or "utf-8", errors or "strict")
 
 
 @contextmanager
@@ -158,23 +131,21 @@ def naming(path: Path) -> Iterator[None]:
     except InputError:
         raise
     except UNREADABLE as error:
-        raise InputError(f"{stored(path)}: {reason(error)}") from error
+        raise InputError(f"{os.fspath(path)}: {reason(error)}") from error
 
 
 def read_json(path: Path) -> Any:
     with naming(path):
-        return json.loads(_whole(path))
+        return json.loads(LogPath(path).read_bytes())
 
 
 @frozen
 class Span:
     """Some consecutive lines of a file."""
 
-    #: Where the first of them starts, in bytes, and its number.
-    offset: int = 0
-    first: int = 1
-    #: None is up to the end.
-    lines: int | None = None
+    offset: int = 0  # in bytes
+    first: int = 1  # a line number
+    lines: int | None = None  # None is up to the end
 
 
 WHOLE = Span()
@@ -183,9 +154,9 @@ WHOLE = Span()
 def spans(path: Path) -> Iterator[Span]:
     """The whole file, in pieces that are each worth handing to a worker."""
     offset, first = 0, 1
+    seekable = not os.fspath(path).endswith(_GZIPPED)
     with path.open("rb") as file:
-        # To seek in a gzipped file is to read all that comes before.
-        while stored(path) == path and len(block := file.read(_SPAN_BYTES)) == _SPAN_BYTES:
+        while seekable and len(block := file.read(_SPAN_BYTES)) == _SPAN_BYTES:
             if lines := block.count(b"\n"):
                 yield Span(offset, first, lines)
                 offset, first = file.tell() - len(block) + block.rindex(b"\n") + 1, first + lines
@@ -196,7 +167,8 @@ def read_lines(
     path: Path, convert: Callable[[Any], T], span: Span = WHOLE
 ) -> Iterator[T | Skipped]:
     """Stream a JSON Lines file through `convert`. A bad line costs only itself."""
-    name, start, bad = stored(path), peek(path), 0
+    path = LogPath(path)
+    name, start, bad = os.fspath(path), peek(path), 0
     for pattern, why in _NOT_LINES.items():
         if re.search(pattern, start):
             raise InputError(f"{name}: {why}")
@@ -229,10 +201,7 @@ def peek(path: Path, size: int = 4096) -> bytes:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write beside `path` and then rename, so that a failure leaves what was there.
-
-    The new file has the permissions of the old one, and a link stays a link.
-    """
+    """Write beside `path`, then rename: a failure leaves the old file. Mode and links are kept."""
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{target.name}.{os.getpid()}")
     try:

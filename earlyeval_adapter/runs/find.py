@@ -13,28 +13,19 @@ from tempfile import TemporaryDirectory
 
 from earlyeval_adapter.adapter import Source, adapters
 from earlyeval_adapter.errors import InputError
-from earlyeval_adapter.runs import common, outcomes
-from earlyeval_adapter.runs.files import (
-    LOG_SUFFIXES,
-    MAX_BYTES,
-    UNREADABLE,
-    UTF_16,
-    LogPath,
-    peek,
-    reason,
-    stored,
-)
+from earlyeval_adapter.runs import common, files, outcomes
+from earlyeval_adapter.runs.files import LOG_SUFFIXES, UNREADABLE, LogPath, peek, reason
 from earlyeval_adapter.schema import Skipped
 
 #: What one archive may unpack to. Both are far above any published sweep.
-MAX_ARCHIVE_BYTES = 16 * 2**30
-MAX_ARCHIVE_FILES = 500_000
+MAX_ARCHIVE_BYTES, MAX_ARCHIVE_FILES = 16 * 2**30, 500_000
 
 _TAR = re.compile(r"\.(tar(\.gz|\.bz2|\.xz)?|tgz)$")
 #: Where `earlyeval reopen` keeps stopped runs, which their full runs replace.
 _SET_ASIDE = "earlyeval-reopened"
 
 _CONVERT = "Write its runs in the common schema or as a results table (docs/logs.md)"
+_NOT_READ = f"in a layout that is not read. {_CONVERT}"
 #: Files that may hold runs, but that we do not read. By the end of the name:
 _FOREIGN_NAMES = {
     r"\.traj": f"looks like a SWE-agent trajectory, which is not read. {_CONVERT}",
@@ -42,14 +33,12 @@ _FOREIGN_NAMES = {
     r"\.(zip|7z|rar|zst|(jsonl?|csv)\.(xz|bz2))": "only gzip and tar are read. Unpack it first",
     r"\.(xlsx?|ods|parquet)": "tables are read only as CSV. Save it as CSV UTF-8",
 }
-#: And by the start of a JSON file:
+#: And by how the file starts:
 _FOREIGN_JSON = {
-    UTF_16: "not UTF-8 text. Save it as UTF-8",
-    rb'"(role|type)":\s*"(assistant|user|system)"': (
-        f"looks like chat messages, but not in a layout that is read. {_CONVERT}"
-    ),
+    files.UTF_16: files.NOT_UTF_8,
+    rb'"(role|type)":\s*"(assistant|user|system)"': f"looks like chat messages, {_NOT_READ}",
     rb'"(trajectory|messages|history|steps|events|samples|tool_calls)":\s*\[': (
-        f"looks like an agent's log, but not in a layout that is read. {_CONVERT}"
+        f"looks like an agent's log, {_NOT_READ}"
     ),
 }
 
@@ -65,7 +54,7 @@ class Finder(ExitStack):
 
     def sources(self, path: Path) -> Iterator[Source | Skipped]:
         start = LogPath(os.path.normpath(path.absolute())).without_gz()
-        if not os.path.lexists(stored(start)):
+        if not os.path.lexists(start):
             raise InputError(f"{path}: no such file or folder")
         return self._walk(start, named=True)
 
@@ -77,7 +66,9 @@ class Finder(ExitStack):
 
     def _walk(self, path: LogPath, *, named: bool = False) -> Iterator[Source | Skipped]:
         try:
-            if source := _claim(path, named):
+            claims = (adapter.find(path) for adapter in adapters().values())
+            source = next(filter(None, claims), None) or outcomes.find(path, named=named)
+            if source := source or common.find(path, named=named):
                 yield source
             elif path.is_dir():
                 if (real := path.resolve()) not in self._seen:  # links can loop
@@ -88,11 +79,11 @@ class Finder(ExitStack):
             elif _TAR.search(path.name) and path.is_file():
                 yield from self._walk(self._unpacked(path))
             elif why := _foreign(path, named):
-                yield Skipped(str(stored(path)), why)
+                yield Skipped(os.fspath(path), why)
         except tarfile.TarError:
             yield Skipped(str(path), "not a tar archive, or cut off")
         except UNREADABLE as error:
-            yield Skipped(str(stored(path)), reason(error))
+            yield Skipped(os.fspath(path), reason(error))
 
     def _unpacked(self, archive: Path) -> LogPath:
         if any(map(archive.is_relative_to, self._archives)):
@@ -105,25 +96,17 @@ class Finder(ExitStack):
         return folder
 
 
-def _claim(path: Path, named: bool) -> Source | None:
-    found = next(filter(None, (adapter.find(path) for adapter in adapters().values())), None)
-    return found or outcomes.find(path, named=named) or common.find(path, named=named)
-
-
 def _foreign(path: Path, named: bool) -> str | None:
     """Why a file that nobody claims was not read, if it was named or looks as if it holds runs."""
     for ending, why in _FOREIGN_NAMES.items():
         if re.search(f"{ending}$", path.name.removesuffix(".gz")):
             return why
-    start = peek(path, 2**16) if named or path.suffix in (".json", ".jsonl", ".ndjson") else b""
+    start = peek(path, 2**16) if named or path.suffix in set(LOG_SUFFIXES) - {".txt"} else b""
     for pattern, why in _FOREIGN_JSON.items():
         if re.search(pattern, start):
             return why
-    if named and not path.is_file():
-        return "not a regular file"
-    if named:
-        return f"not in any known format. {_CONVERT}" if start.strip() else "empty"
-    return None
+    unknown = f"not in any known format. {_CONVERT}" if start.strip() else "empty"
+    return None if not named else unknown if path.is_file() else "not a regular file"
 
 
 def _unpack(archive: Path, folder: Path, room: int) -> None:
@@ -140,15 +123,11 @@ def _unpack(archive: Path, folder: Path, room: int) -> None:
             target = Path(folder, *parts)
             if ".." in parts or not target.is_relative_to(folder):
                 raise ValueError(f"holds a path that leads out of it: {member.name:.100}")
-            if not member.isfile():
+            if not (content := tar.extractfile(member) if member.isfile() else None):
                 continue
             target.parent.mkdir(parents=True, exist_ok=True)
-            name = target.name.removesuffix(".gz")
             with target.open("wb") as file:
-                # A file that no reader would take keeps only its name and size.
-                too_large = member.size > MAX_BYTES and name.endswith(".json")
-                if too_large or not name.endswith(LOG_SUFFIXES):
-                    file.truncate(member.size)
-                elif content := tar.extractfile(member):
+                # Of a file that no reader would take, the name is enough.
+                if target.name.removesuffix(".gz").endswith((*LOG_SUFFIXES, ".log")):
                     shutil.copyfileobj(content, file)
             os.utime(target, (member.mtime, member.mtime))  # the latest report counts

@@ -6,35 +6,25 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from earlyeval_adapter.runs.chat import Message, join, text_of
+from earlyeval_adapter.runs.chat import Message, is_assistant, join, text_of, turns
 from earlyeval_adapter.schema import Call, Step, first_failure
 
 _FENCED = re.compile(r"```(?:bash|mswea_bash_command)\s*\n(.*?)\n```", re.DOTALL)
 _RETURN_CODE = re.compile(r"\s*<returncode>(-?\d+)</returncode>")
 _MARKUP = re.compile(r"<warning>\nThe output of.*?</warning>|</?output(?:_head|_tail)?>", re.DOTALL)
 _SUBMIT = re.compile(r"COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT|MINI_SWE_AGENT_FINAL_OUTPUT")
+#: Output, exit code, and whether it is an error.
+_Result = tuple[str, int | None, bool]
 
 
 def steps_of(messages: Iterable[Message]) -> list[Step]:
-    """The steps of a trajectory's `messages`, or of any slice that starts at a model response.
-
-    The last step is complete only once its results are among the messages.
-    """
-    turns: list[list[Message]] = []
-    for message in messages:
-        if _is_response(message):
-            turns.append([message])
-        elif turns and message.get("role") != "exit":
-            turns[-1].append(message)
-    return [_step(response, replies) for response, *replies in turns]
+    """Of a trajectory's `messages`, or of a slice of them. The last may still lack its results."""
+    said = (message for message in messages if message.get("role") != "exit")
+    return [_step(response, replies) for response, replies in turns(said, _is_response)]
 
 
 def _is_response(message: Message) -> bool:
-    return (
-        message.get("role") == "assistant"
-        or message.get("object") == "response"
-        or _unparsed(message)
-    )
+    return is_assistant(message) or message.get("object") == "response" or _unparsed(message)
 
 
 def _unparsed(message: Message) -> bool:
@@ -67,9 +57,6 @@ def _step(response: Message, replies: list[Message]) -> Step:
         error=any(error for _, _, error in results),
         **spent,
     )
-
-
-_Result = tuple[str, int | None, bool]
 
 
 def _result(reply: Message) -> _Result:

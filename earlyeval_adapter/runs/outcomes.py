@@ -16,7 +16,7 @@ from unicodedata import normalize
 
 from earlyeval_adapter.adapter import Source
 from earlyeval_adapter.errors import InputError
-from earlyeval_adapter.runs.files import MAX_BYTES, UNREADABLE, LogPath, peek, reason
+from earlyeval_adapter.runs.files import MAX_BYTES, LogPath, naming, peek, reason
 from earlyeval_adapter.schema import Run, task_key
 
 SUFFIXES = (".csv", ".tsv")
@@ -44,30 +44,19 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}$")
 
 
 def find(path: Path, *, named: bool = False) -> Source | None:
-    """A results table. A CSV file that the user `named` is taken for one, to say what it lacks."""
+    """A results table. A CSV file that comes close, or was `named`, is taken for one."""
     if not (named or path.suffix.lower() in SUFFIXES) or "json" in path.suffix or path.is_dir():
         return None
     lines = peek(path, 2**16).decode("utf-8-sig", "replace").splitlines()
-    if _header(lines, _REQUIRED) or (named and path.suffix.lower() in SUFFIXES):
-        return Source(path, path, read_table)
-    return None
+    ours = _header(lines, _REQUIRED[:2]) or (named and path.suffix.lower() in SUFFIXES)
+    return Source(path, path, read_table) if ours else None
 
 
 def read_table(path: Path, *, needs_agent: bool = True) -> list[Run]:
-    """A run for each row, in a sweep named after its agent. Any bad row refuses the table.
-
-    Without a `run` column, a run is named after the file and its line.
-    """
+    """A run for each row, in a sweep named after its agent. Any bad row refuses the table."""
     csv.field_size_limit(MAX_BYTES)
-    try:
-        with LogPath(path).without_gz().open(encoding="utf-8-sig", newline="") as file:
-            runs = list(_runs(file, path, _REQUIRED if needs_agent else _REQUIRED[1:]))
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: not UTF-8 text. Save it as CSV UTF-8") from error
-    except InputError:
-        raise
-    except UNREADABLE as error:
-        raise InputError(f"{path}: {reason(error)}") from error
+    with naming(path), LogPath(path).open(encoding="utf-8-sig", newline="") as file:
+        runs = list(_runs(file, path, _REQUIRED if needs_agent else _REQUIRED[1:]))
     if not runs:
         raise InputError(f"{path}: has a header but no outcomes")
     return runs
@@ -95,27 +84,25 @@ def _runs(file: IO[str], path: Path, required: tuple[str, ...]) -> Iterator[Run]
     spellings: dict[str, str] = {}
     stem = Path(path.name.removesuffix(".gz")).stem
     try:
-        names = _names(first := next(rows))
-        places = _places(names)
-        if twice := [names[at] for at in places.values() if names.count(names[at]) > 1]:
+        places = _places(first := next(rows))
+        if twice := [column for column, at in places.items() if at[1:]]:
             raise ValueError(f"has two columns named {twice[0]}")
         for row in rows:
             # Tables that were joined end to end repeat their header.
             if row == first or not any(map(str.strip, row)):
                 continue
-            if any(map(str.strip, row[len(names) :])):
+            if any(map(str.strip, row[len(first) :])):
                 raise ValueError("has more cells than the header")
-            cells = {column: row[at].strip() for column, at in places.items() if at < len(row)}
+            cells = {column: row[at].strip() for column, [at] in places.items() if at < len(row)}
             if empty := [column for column in required[:-1] if not cells.get(column)]:
                 raise ValueError(f"{empty[0]} is empty")
             # One agent typed two ways would count as two, each with part of its results.
             name = cells.get("agent", "")
             agent = spellings.setdefault(" ".join(normalize("NFKC", name).casefold().split()), name)
             yield _run(cells, agent, f"{stem}-{above + rows.line_num}")
-    except UnicodeDecodeError:
-        raise
     except (ValueError, csv.Error) as error:
-        raise InputError(f"{path}:{above + rows.line_num}: {error}") from error
+        line = "" if isinstance(error, UnicodeError) else f":{above + rows.line_num}"
+        raise InputError(f"{path}{line}: {reason(error)}") from error
 
 
 def _run(cells: dict[str, str], agent: str, unnamed: str) -> Run:
@@ -138,18 +125,20 @@ def _header(lines: Iterable[str], required: tuple[str, ...]) -> tuple[int, str] 
     """The count of lines above the header, and the delimiter that splits it."""
     for above, line in enumerate(islice(lines, _HEADER_LINES)):
         for delimiter in ",;\t|":
-            if _places(_names(line.replace('"', "").split(delimiter))).keys() >= set(required):
+            if _places(line.replace('"', "").split(delimiter)).keys() >= set(required):
                 return above, delimiter
     return None
 
 
-def _names(cells: list[str]) -> list[str]:
-    return ["_".join(cell.lower().replace("-", " ").split()) for cell in cells]
-
-
-def _places(names: list[str]) -> dict[str, int]:
-    found = {column: [n for n in known if n in names] for column, known in _COLUMNS.items()}
-    return {column: names.index(present[0]) for column, present in found.items() if present}
+def _places(header: list[str]) -> dict[str, list[int]]:
+    """Where each column is, under the first of its names that the header has."""
+    places = defaultdict(list)
+    for place, cell in enumerate(header):
+        places["_".join(cell.lower().replace("-", " ").split())].append(place)
+    found = {
+        column: [places[n] for n in names if n in places] for column, names in _COLUMNS.items()
+    }
+    return {column: present[0] for column, present in found.items() if present}
 
 
 def _identifier(cell: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -14,7 +15,7 @@ from attrs import evolve, frozen
 from earlyeval_adapter.adapter import Source
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.parallel import parallel_map
-from earlyeval_adapter.runs.files import UNREADABLE, reason, spans, stored
+from earlyeval_adapter.runs.files import UNREADABLE, reason, spans
 from earlyeval_adapter.runs.find import Finder
 from earlyeval_adapter.runs.outcomes import read_table
 from earlyeval_adapter.schema import Run, Skipped, task_key
@@ -39,13 +40,11 @@ class SavedSweep(Generic[T]):
     @property
     def notes(self) -> list[str]:
         """What the readers did not understand or had to assume, once for each cause."""
-        runs = defaultdict(list)
-        for run, _ in self.runs:
-            if run.note:
-                runs[run.note].append(run.run)
+        counts = Counter(run.note for run, _ in self.runs if run.note)
+        first = {run.note: run.run for run, _ in reversed(self.runs)}
         return [
-            f"{self.name}: {plural(len(names), 'run')}, such as {names[0]}: {note}"
-            for note, names in runs.items()
+            f"{self.name}: {plural(count, 'run')}, such as {first[note]}: {note}"
+            for note, count in counts.items()
         ]
 
 
@@ -104,10 +103,10 @@ def read_sweeps(
                 raise InputError(f"no run could be read. {first.path}: {first.reason}")
             raise InputError(f"{', '.join(map(str, paths))}: holds no runs in any known format")
         groups |= {_Group(home): [] for home in skipped.keys() - {group.home for group in groups}}
-        sweeps = [
-            SavedSweep(name, [_in(name, read) for read in reads], skipped.pop(group.home, []))
-            for name, (group, reads) in zip(_names(list(groups)), groups.items(), strict=True)
-        ]
+        sweeps = []
+        for name, (group, reads) in zip(_names(list(groups)), groups.items(), strict=True):
+            runs = [(evolve(read.run, sweep=name), read.reduced) for read in reads]
+            sweeps.append(SavedSweep(name, runs, skipped.pop(group.home, [])))
     return sorted(sweeps, key=lambda sweep: sweep.name)
 
 
@@ -116,7 +115,7 @@ def _sources(
 ) -> list[Source]:
     """Each source once, tables first. A file that was not read is listed with the nearest sweep."""
     found = [(path, item) for path in paths for item in finder.sources(path)]
-    sources = {stored(s.path).resolve(): s for _, s in found if isinstance(s, Source)}
+    sources = {s.path.resolve(): s for _, s in found if isinstance(s, Source)}
     if ignore:
         sources.pop(ignore.resolve(), None)
     homes = {source.sweep for source in sources.values()}
@@ -139,40 +138,28 @@ def _read(source: Source, reduce_run: Callable[[Run], T]) -> list[_Read[T] | Ski
     """What `reduce_run` raises is our own fault and not the log's, so it is not caught."""
     stem = source.path.stem
     home = source.sweep.name if source.sweep.is_dir() else str(source.sweep)
-    return [
-        run
-        if isinstance(run, Skipped)
-        else _Read(_bare(run), reduce_run(run), *_identify(run, home, stem))
-        for run in _sound_runs(source)
-    ]
+
+    def reduced(run: Run) -> _Read[T]:
+        bare = evolve(run, prompt="", steps=()) if run.prompt or run.steps else run
+        return _Read(bare, reduce_run(run), *_identify(run, home, stem))
+
+    return [reduced(run) if isinstance(run, Run) else run for run in _sound_runs(source)]
 
 
 def _sound_runs(source: Source) -> Iterator[Run | Skipped]:
+    path = os.fspath(source.path)
     try:
         for run in source.read(source.path):
-            yield run if isinstance(run, Skipped) else _checked(run, source)
+            if isinstance(run, Run):
+                try:
+                    run.check()
+                except UNREADABLE as error:  # a bad run costs only itself, not the rest of its file
+                    run = Skipped(path, f"run {run.run!s:.100}: {reason(error)}")
+            yield run
     except UNREADABLE as error:
-        path, why = str(stored(source.path)), reason(error)
         # The error may itself start with this file, or with a line of it.
-        place, _, rest = why.removeprefix(path).partition(": ")
-        yield Skipped(path + place, rest) if why.startswith(f"{path}:") else Skipped(path, why)
-
-
-def _checked(run: Run, source: Source) -> Run | Skipped:
-    """A bad run costs only itself, not the rest of its file."""
-    try:
-        run.check()
-    except UNREADABLE as error:
-        return Skipped(str(stored(source.path)), f"run {run.run!s:.100}: {reason(error)}")
-    return run
-
-
-def _bare(run: Run) -> Run:
-    return evolve(run, prompt="", steps=()) if run.prompt or run.steps else run
-
-
-def _in(sweep: str, read: _Read[T]) -> tuple[Run, T]:
-    return read.run if read.run.sweep == sweep else evolve(read.run, sweep=sweep), read.reduced
+        line, _, rest = (why := reason(error)).removeprefix(path).partition(": ")
+        yield Skipped(path + line, rest) if why.startswith(f"{path}:") else Skipped(path, why)
 
 
 def _identify(run: Run, home: str, stem: str) -> tuple[Hashable, bool]:
@@ -208,20 +195,18 @@ def _grouped(
             if key in sweep and source.read is read_table:
                 # Every row of a table is an attempt, whatever its `run` says.
                 repeats[key] += 1
-                read = read._replace(run=evolve(run, run=f"{run.run}#{repeats[key] + 1}"))
-                key = (run.agent, run.task, read.run.run)
+                key = (run.agent, run.task, f"{run.run}#{repeats[key] + 1}")
+                read = read._replace(run=evolve(run, run=key[2]))
             elif key in sweep:
                 why = f"run {run.run} appears twice; the later one is used"
-                skipped[home].append(Skipped(str(stored(source.path)), why))
+                skipped[home].append(Skipped(os.fspath(source.path), why))
             sweep[key] = read
     groups: _Groups[T] = defaultdict(list)
     for group, sweep in runs.items():
         # Runs that name no agent stay with the only one there is.
-        if len({agent for agent, _, _ in sweep} - {""}) < 2:
-            groups[group] = list(sweep.values())
-            continue
+        mixed = len({agent for agent, _, _ in sweep} - {""}) > 1
         for read in sweep.values():
-            groups[group._replace(agent=read.run.agent)].append(read)
+            groups[group._replace(agent=read.run.agent) if mixed else group].append(read)
     return groups
 
 
@@ -252,7 +237,7 @@ def _without_copies(groups: _Groups[T], tables: set[Path], skipped: _Skips) -> _
                 owners[read.identity] = group
         for first, count in copies.items():
             why = f"repeats {plural(count, 'run')} of {first.name(1)}; each is used once"
-            skipped[first.home].append(Skipped(str(stored(group.home)), why))
+            skipped[first.home].append(Skipped(os.fspath(group.home), why))
     return {group: kept[group] for group in groups if group in kept}
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -35,80 +34,69 @@ _LISTS = {
     **dict.fromkeys(("empty_patch_ids", "empty_error_patch_ids"), _FAIL),
     **dict.fromkeys(_PASSED, _PASS),
 }
-
-
-@frozen
-class _Report:
-    marks: Mapping[str, Mark]
-    #: It lists only passes, so every other task has failed.
-    passes_only: bool = False
+#: The mark of every other task, in a report that lists only passes.
+_OTHERS = ""
 
 
 def read_report(path: Path) -> dict[str, Mark]:
     """The mark of each task that this report graded. An empty patch is a failure."""
-    report = _parse(read_json(path), path)
-    if report is None:
+    marks = _parse(path)
+    if marks is None:
         raise InputError(f"{path}: not a SWE-bench report (it has no resolved_ids or resolved)")
-    return dict(report.marks)
+    return {task: mark for task, mark in marks.items() if task != _OTHERS}
 
 
 def reports(path: Path) -> list[Path]:
     """`path` if it is a report, or the reports in that folder. A later grading comes later."""
     if path.is_dir():
         return [file for file, _ in _reports_in(path)]
-    path = LogPath(path).without_gz()
-    return [path] if path.suffix == ".json" and _parse(read_json(path), path) else []
+    return [path] if path.name.endswith((".json", ".json.gz")) and _parse(path) is not None else []
 
 
 def outcome(task: str, *folders: Path) -> Mark:
     """What the latest report on `task` says of it. The first folder that knows wins."""
-    for folder in folders:
-        for _, report in reversed(_reports_in(folder)):
-            if task in report.marks or report.passes_only:
-                return report.marks.get(task, _FAIL)
-    return Mark()
+    found = (marks for folder in folders for _, marks in reversed(_reports_in(folder)))
+    return next(filter(None, (marks.get(task) or marks.get(_OTHERS) for marks in found)), Mark())
 
 
-def _reports_in(folder: Path) -> list[tuple[Path, _Report]]:
+def _reports_in(folder: Path) -> list[tuple[Path, dict[str, Mark]]]:
     files = _listing(folder, folder.stat().st_mtime_ns) if folder.is_dir() else ()
     dated = sorted((file.stat().st_mtime_ns, file) for file in files)
-    return [(file, report) for changed, file in dated if (report := _cached(file, changed))]
+    return [(file, marks) for changed, file in dated if (marks := _cached(file, changed))]
 
 
 @lru_cache(maxsize=64)
-def _listing(folder: Path, _changed: int) -> tuple[Path, ...]:
+def _listing(folder: Path, _changed: int) -> list[Path]:
     others = (".traj.json", "preds.json", "metadata.json")
-    files = (path for path in LogPath(folder).glob("[!.]*.json") if not path.name.endswith(others))
-    return tuple(path for path in files if path.is_file())
+    files = LogPath(folder).glob("[!.]*.json")
+    return [path for path in files if not path.name.endswith(others) and path.is_file()]
 
 
 @lru_cache(maxsize=1024)
-def _cached(path: Path, _changed: int) -> _Report | None:
+def _cached(path: Path, _changed: int) -> dict[str, Mark] | None:
     try:
-        return _parse(read_json(path), path)
+        return _parse(path)
     except InputError:
         # Passing over a report that was cut off would let an earlier grading stand in for it.
         start = peek(path, 2**20)
-        if "report" in path.name or any(f'"{key}"'.encode() in start for key in _LISTS):
+        if "report" in path.stem.split(".") or any(f'"{key}"'.encode() in start for key in _LISTS):
             raise
         return None
 
 
-def _parse(report: Any, path: Path) -> _Report | None:
-    if not isinstance(report, dict):
+def _parse(path: Path) -> dict[str, Mark] | None:
+    if not isinstance(report := read_json(path), dict):
         return None
     lists = {key: report[key] for key in _LISTS if isinstance(report.get(key), list)}
     if lists.keys() & _PASSED:
-        passes_only = lists.keys() == {"resolved"}
+        marks = {_OTHERS: _FAIL} if lists.keys() == {"resolved"} else {}
         if "schema_version" in report:
             # Under --instance_ids, the harness calls every prediction submitted and grades some.
             lists.pop("submitted_ids", None)
-        marks = {str(task): _LISTS[key] for key, tasks in lists.items() for task in tasks}
-        return _Report(marks, passes_only)
+        return marks | {str(task): _LISTS[key] for key, tasks in lists.items() for task in tasks}
     if isinstance(report.get("resolved"), bool):  # one instance's report, in its own folder
         report = {str(report.get("instance_id") or path.parent.name): report}
-    marks = {task: mark for task, row in report.items() if (mark := _mark(task, row))}
-    return _Report(marks) if marks else None
+    return {task: mark for task, row in report.items() if (mark := _mark(task, row))} or None
 
 
 def _mark(task: str, row: Any) -> Mark | None:

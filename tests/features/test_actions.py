@@ -1,6 +1,6 @@
 import pytest
 
-from earlyeval_adapter.features.actions import actions_of
+from earlyeval_adapter.features.parse import actions_of
 from earlyeval_adapter.schema import Call
 
 

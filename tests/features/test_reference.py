@@ -5,7 +5,7 @@ import pytest
 
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.features.reference import NAMES, Overlap, read_references
-from earlyeval_adapter.features.terms import Terms
+from earlyeval_adapter.features.tfidf import Terms
 
 TASK = {
     "instance_id": "shop__shop-1",

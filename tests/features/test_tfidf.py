@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from earlyeval_adapter.features.terms import Terms, word_hashes
-from earlyeval_adapter.features.tfidf import DIMENSIONS, Projection, Projector
+from earlyeval_adapter.features.parse import word_hashes
+from earlyeval_adapter.features.tfidf import DIMENSIONS, Projection, Projector, Terms
 
 RANDOM = random.Random(0)
 WORDS = ["Cat", "cat,", "a", "fails:", "x_1", "été", "pytest", "42", "ok"]

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from earlyeval_adapter.errors import InputError
+from earlyeval_adapter.features.parse import word_hashes
 from earlyeval_adapter.features.reference import SIZES, Reference
-from earlyeval_adapter.features.terms import word_hashes
 from earlyeval_adapter.models.base import Example, Training
 from earlyeval_adapter.models.paper import RISKS, Paper, prefixes, split, wrong_stops
 from earlyeval_adapter.schema import Call, Run, Step

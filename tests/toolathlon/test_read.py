@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from earlyeval_adapter.features.terms import clip
+from earlyeval_adapter.features.parse import clip
 from earlyeval_adapter.runs.read import read_sweeps
 from earlyeval_adapter.testing.llm import reply
 from earlyeval_toolathlon.read import step_of, translate
