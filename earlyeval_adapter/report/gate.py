@@ -6,6 +6,7 @@ import math
 import time
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Literal
 
 from attrs import frozen
@@ -114,14 +115,24 @@ def _direction(verdict: Verdict, runs: Sequence[RunRecord], job: str, level: flo
 
     # Which runs are graded first can depend on their outcome. So a pending one counts against
     # whichever decision is being weighed: as wrong for promotion, and as right for rolling back.
-    most, total = wrong + pending, audits + pending
+    # The test may be stopped at any job's end, so one later wrong audit does not undo a promotion.
+    looks = [(0, 0)]
+    for _, own in groupby(flagged, key=lambda run: run.sweep):
+        graded = [run.wrong for run in own if run.outcome is not None]
+        looks.append((looks[-1][0] + sum(graded), looks[-1][1] + len(graded)))
+    total = audits + pending
+    looks[-1] = (wrong + pending, total)
+
+    def below(rate: float) -> bool:
+        return any(rules_out(rate, *look) for look in looks)
+
     decision: Advice = "wait"
     if max(evidence(wrong, total, level), evidence(wrong + proven, len(flagged), level)) >= TRIP:
         decision = "roll back"
-    elif rules_out(level, most, total) and wrong + proven <= level * len(flagged):
+    elif below(level) and wrong + proven <= level * len(flagged):
         decision = "promote"
     needed = bisect_left(range(2**31), True, key=lambda n: rules_out(level, wrong, audits + n))
-    upper = bisect_left(range(1000), True, key=lambda n: rules_out(n / 1000, most, total)) / 10
+    upper = bisect_left(range(1000), True, key=lambda n: below(n / 1000)) / 10
     return Direction(
         verdict=verdict,
         decision=decision,
@@ -145,7 +156,8 @@ def gate_lines(gate: Gate) -> Iterator[str]:
         "wait": f"Wait: too few audits to show that at most {gate.level:g}% of flags are wrong.",
     }[gate.decision]
     for d in gate.directions:
-        line = f"{d.verdict.capitalize()} flags: {d.wrong:,} wrong in {plural(d.audits, 'audit')}"
+        line = f"{d.verdict.capitalize()} flags: "
+        line += f"{d.wrong:,} wrong in {plural(d.audits, 'audit')}" if d.audits else "no audits yet"
         line += f", {d.pending:,} more to be graded" if d.pending else ""
         line += f", {plural(d.proven_wrong, 'stop')} proven wrong" if d.proven_wrong else ""
         line += f", so at most {d.upper:.1f}%." if d.audits else "."

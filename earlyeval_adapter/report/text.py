@@ -157,7 +157,8 @@ def notes(report: Report) -> Iterator[str]:
 
 
 def history_line(sweep: SweepRecord) -> str:
-    sources = [sweep.model_source] if sweep.model_source else []
+    model = sweep.model_source or sweep.model
+    sources = [model] if model not in ("", "ledger") else []
     sources += [plural(len(sweep.learned_from), "earlier job")] if sweep.learned_from else []
     return f"Predictions came from {' and '.join(sources) or 'this job alone, with no history'}."
 

@@ -141,7 +141,7 @@ def test_each_job_of_a_series_has_its_own_score():
     save(runs(30, True, folder="/jobs/monday"), id="1")
     save(runs(2, True, folder="/jobs/tuesday") + runs(8, False), id="2", learned_from=("1",))
     assert "Score: 20.0%." in report("night")
-    assert "came from 1 earlier job" in report("night")
+    assert "came from m+1 and 1 earlier job" in report("night")
     assert "100.0%" in report("night", "--details")
     [found] = json.loads(report("night", "--json"))["sweeps"]
     assert [job["score"]["headline"] for job in [*found["jobs"], found]] == [100, 20, 20]

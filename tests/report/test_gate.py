@@ -48,6 +48,12 @@ def test_evidence_is_kept_from_shadow_through_canary_to_full_use():
     assert (found.jobs, found.tasks, found.directions[0].audits) == (3, 76, 47)
 
 
+def test_a_promotion_stands_until_the_evidence_calls_for_rolling_back():
+    promoted = job(audits(39, False), "failure-only-canary", id="1")
+    for wrong, decision in ((2, "promote"), (14, "roll back")):
+        assert gate([promoted, job(audits(wrong, True), "failure-only")]).decision == decision
+
+
 def test_held_flags_errors_and_those_of_another_model_or_rule_are_no_evidence():
     earlier = [job(audits(10, True), model="m+0", id="1"), job(audits(10, True), "paper", id="2")]
     latest = job(audits(10, True, hold="warmup") + audits(10, False, error=True))
