@@ -27,6 +27,8 @@ Floats: TypeAlias = "NDArray[np.float64]"
 Features = TypeVar("Features")
 Features_co = TypeVar("Features_co", covariant=True)
 Features_contra = TypeVar("Features_contra", contravariant=True)
+#: The most tasks in a `Population`, so that a decision takes no longer on a large benchmark.
+POPULATION = 512
 
 
 @frozen
@@ -39,6 +41,8 @@ class Forecast:
     steps: float = 1.0
     #: History rarely solved this task, but this agent may, and has not been graded on it.
     untried: bool = False
+    #: Times the odds of `chance`, the odds if the job had no outcome on this task yet.
+    fresh_odds: float = 1.0
 
 
 @frozen
@@ -95,7 +99,8 @@ class Belief(Protocol):
 
     def forecast(self, task: str) -> Forecast: ...
 
-    def population(self, step: int) -> Population: ...
+    def population(self, step: int, tasks: Sequence[str] = ()) -> Population:
+        """Of the tasks that the model knows. Or of these keys, as if the job had not tried them."""
 
 
 class Predictor(Protocol[Features]):

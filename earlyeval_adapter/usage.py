@@ -22,6 +22,23 @@ class Usage:
     #: The agent's own time.
     seconds: float | None = None
 
+    @property
+    def price(self) -> tuple[str, float] | None:
+        return price(self.cost, self.seconds, self.input_tokens, self.output_tokens, self.steps)
+
+
+def price(
+    cost: float | None,
+    seconds: float | None,
+    sent: int | None,
+    written: int | None,
+    steps: int | None,
+) -> tuple[str, float] | None:
+    """The best unit in which a run's cost is known, and the amount."""
+    tokens = (sent or 0) + (written or 0)
+    amounts = ("cost", cost), ("seconds", seconds), ("tokens", tokens), ("steps", steps)
+    return next(((unit, amount) for unit, amount in amounts if amount), None)
+
 
 class Meter:
     def __init__(self, prompt: str) -> None:

@@ -22,7 +22,7 @@ Floats = NDArray[np.float64]
 class Example(Generic[Features]):
     """A finished, graded run to learn from."""
 
-    #: Without its prompt and steps.
+    #: Without its prompt and steps, but with their totals.
     run: Run
     steps: int
     block: Features
@@ -38,8 +38,8 @@ class Training(Generic[Features]):
     """Everything that a recipe may learn from. Tasks are named by `task_key`, except in runs."""
 
     examples: Sequence[Example[Features]]
-    #: Results without trajectories: agent -> task -> (passes, attempts).
-    outcomes: Mapping[str, Mapping[str, tuple[int, int]]] = field(factory=dict)
+    #: Graded runs without trajectories, by agent.
+    outcomes: Mapping[str, Sequence[Run]] = field(factory=dict)
     references: Mapping[str, Reference] = field(factory=dict)
     #: A model of the same recipe, whose history this one adds to.
     base: Recipe[Features] | None = None

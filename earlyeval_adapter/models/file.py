@@ -24,7 +24,7 @@ from earlyeval_adapter.text import digest
 if TYPE_CHECKING:
     from earlyeval_adapter.models.base import AnyRecipe
 
-FORMAT = 1
+FORMAT = 2
 BUNDLED = Path(__file__).parent / "bundled"
 RECIPES = {
     "default": "earlyeval_adapter.models.default:Default",
@@ -110,6 +110,8 @@ def load_model(name: str | Path) -> Model:
     """A model file, or a bundled model by its name."""
     id, about, parts = read_parts(name)
     try:
+        # Keys have changed since the first release, and may again.
+        about["tasks"] = {task_key(task): seen for task, seen in about["tasks"].items()}
         return Model(predictor=recipe_class(about["recipe"]).load(parts), id=id, **about)
     except UNREADABLE as error:
         raise InputError(f"{name}: {reason(error)}") from error
@@ -126,8 +128,8 @@ def read_parts(name: str | Path) -> tuple[str, dict[str, Any], dict[str, bytes]]
             if sum(entry.file_size for entry in archive.infolist()) > 4 * MAX_BYTES:
                 raise ValueError("unpacks to more than the limit of 1 GiB")
             manifest = json.loads(archive.read("manifest.json"))
-            if (found := manifest["format"]) != FORMAT:
-                raise ValueError(f"format {found!r}, but this release reads format {FORMAT}")
+            if (found := manifest["format"]) not in range(1, FORMAT + 1):
+                raise ValueError(f"format {found!r}, but this release reads up to {FORMAT}")
             parts = {part: archive.read(part) for part in manifest["parts"]}
         if altered := [p for p, data in parts.items() if digest(data) != manifest["parts"][p]]:
             raise ValueError(f"{altered[0]} has been altered: it does not match its digest")

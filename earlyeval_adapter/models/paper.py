@@ -212,7 +212,7 @@ class NoBelief:
             tuple(v for v in VERDICTS if v in heads): (RISKS, np.maximum.accumulate(curve))
             for heads, curve in wrong.items()
         }
-        self._population = Population(np.array([0.5]), np.ones(1), np.ones(1), errors)
+        self._errors = errors
 
     def observe(self, run: RunRecord) -> None:
         pass
@@ -220,8 +220,9 @@ class NoBelief:
     def forecast(self, task: str) -> Forecast:
         return Forecast(0.5)
 
-    def population(self, step: int) -> Population:
-        return self._population
+    def population(self, step: int, tasks: Sequence[str] = ()) -> Population:
+        ones = np.ones(len(tasks) or 1)
+        return Population(ones / 2, ones, ones, self._errors)
 
 
 def split(examples: Examples, steps: int) -> tuple[Examples, Examples]:

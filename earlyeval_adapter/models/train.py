@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.features.reference import read_references
 from earlyeval_adapter.models.base import Example, Floats, Training
 from earlyeval_adapter.models.file import Model, load_model, recipe_class
-from earlyeval_adapter.runs.outcomes import read_outcomes
+from earlyeval_adapter.runs.outcomes import read_table
 from earlyeval_adapter.runs.read import SavedSweep, read_sweeps
 from earlyeval_adapter.schema import Run, task_key
 from earlyeval_adapter.usage import Meter
@@ -82,12 +83,9 @@ class Trainer:
         model = load_model(base) if base else None
         if model and "paper" in (recipe, model.recipe):
             raise InputError(f"{base}: --from needs the default recipe; paper keeps no history")
-        table: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
-        for path in dict.fromkeys(outcomes):
-            for agent, tasks in read_outcomes(path).items():
-                for task, (passes, attempts) in tasks.items():
-                    before = table[agent].get(task, (0, 0))
-                    table[agent][task] = (before[0] + passes, before[1] + attempts)
+        table: dict[str, list[Run]] = defaultdict(list)
+        for run in filter(_teaches, chain.from_iterable(map(read_table, dict.fromkeys(outcomes)))):
+            table[run.agent].append(run)
         training = Training(
             examples=(),
             outcomes=dict(table),
@@ -107,10 +105,10 @@ class Trainer:
 
     def fit(self, sweeps: Sequence[SavedSweep[EncodedRun]]) -> Model:
         examples = [
-            Example(run, trace.steps, trace.block)
+            Example(_with_totals(run, trace), trace.steps, trace.block)
             for sweep in sweeps
             for run, trace in sweep.runs
-            if run.resolved is not None
+            if _teaches(run)
         ]
         training = evolve(self.training, examples=examples)
         # The matrices are too small for threads to pay, and sums would depend on their number.
@@ -123,8 +121,8 @@ class Trainer:
             tasks[task_key(example.run.task)] |= {example.run.checksum or ""} - {""}
             runs[example.run.sweep] += 1
         tables = training.outcomes if self.recipe != "paper" else {}
-        for task in (task for row in tables.values() for task in row):
-            tasks.setdefault(task, set())
+        for task in {run.task for row in tables.values() for run in row}:
+            tasks.setdefault(task_key(task), set())
         card = self.base.card if self.base else {"sweeps": {}, "table_agents": []}
         for task, checksums in self.base.tasks.items() if self.base else ():
             tasks[task].update(checksums)
@@ -137,3 +135,16 @@ class Trainer:
                 "table_agents": sorted({*card["table_agents"], *tables}),
             },
         )
+
+
+def _teaches(run: Run) -> bool:
+    return run.resolved is not None and not run.error
+
+
+def _with_totals(run: Run, encoded: EncodedRun) -> Run:
+    if not encoded.steps:
+        return run
+    sent, _, written, cost = np.nan_to_num(encoded.usage[-1]).tolist()
+    sent, written = run.input_tokens or round(sent), run.output_tokens or round(written)
+    totals = evolve(run, input_tokens=sent, output_tokens=written, step_count=encoded.steps)
+    return evolve(totals, cost=run.cost or cost)

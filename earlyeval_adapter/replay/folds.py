@@ -14,9 +14,10 @@ from earlyeval_adapter.parallel import parallel_map
 from earlyeval_adapter.policy.policy import Policy
 from earlyeval_adapter.replay.simulate import Conditions, ReplayedRun, ScoredRun, simulate
 from earlyeval_adapter.runs.read import SavedSweep
-from earlyeval_adapter.schema import task_key
+from earlyeval_adapter.schema import Run
 
 Sweep = SavedSweep[EncodedRun]
+_Counts = Mapping[str, tuple[int, int]]
 #: The most models to train where there are steps. Heads take seconds to fit, and history far less.
 _MOST_WITH_HEADS = 12
 #: Two agents rarely agree on every task, over this many passes and as many failures. By judgement.
@@ -65,7 +66,7 @@ def leave_out(
         for names in [[name for name in benchmarks if benchmarks[name] == benchmark]]
         for first in range(min(most, len(names)))
     ]
-    results = {**trainer.training.outcomes, **{sweep.name: _results(sweep) for sweep in sweeps}}
+    results = Results().plus({**trainer.training.outcomes, **_graded(sweeps)}).counts
     plans = []
     for names in groups:
         hidden = set(names)
@@ -124,20 +125,17 @@ def _benchmark(sweep: Sweep) -> str:
     return name and (bundled_for(name, [run.task for run, _ in sweep.runs]) or name)
 
 
-def _results(sweep: Sweep) -> dict[str, tuple[int, int]]:
-    results: dict[str, tuple[int, int]] = {}
-    for run in (run for run, _ in sweep.runs if run.resolved is not None):
-        passes, attempts = results.get(task_key(run.task), (0, 0))
-        results[task_key(run.task)] = passes + bool(run.resolved), attempts + 1
-    return results
+def _graded(sweeps: Sequence[Sweep]) -> dict[str, list[Run]]:
+    return {s.name: [run for run, _ in s.runs if run.resolved is not None] for s in sweeps}
 
 
 def _has_seen(model: Model, sweep: Sweep) -> bool:
     named = sweep.name in (*model.card.get("sweeps", ()), *model.card.get("table_agents", ()))
-    return named or bool(_copies("", _results(sweep), getattr(model.predictor, "results", {})))
+    own = Results().plus(_graded([sweep])).counts[sweep.name]
+    return named or bool(_copies("", own, getattr(model.predictor, "results", Results()).counts))
 
 
-def _copies(name: str, own: Mapping[str, tuple[int, int]], others: Results) -> set[str]:
+def _copies(name: str, own: _Counts, others: Mapping[str, _Counts]) -> set[str]:
     """The other names that these results go by. If most agents share them, they are no copies."""
     found = set()
     for other, theirs in others.items():

@@ -7,14 +7,20 @@ p + finished * (outcome - p) / q. That is unbiased for its outcome, whatever p i
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 from attrs import frozen
 
 from earlyeval_adapter.records import RunRecord
+from earlyeval_adapter.schema import task_key
 
 #: The normal quantile of a two-sided 95% interval.
 Z = 1.96
+#: Chances are calibrated again only from this many outcomes, and only by what exceeds this
+#: chi-square, of two degrees of freedom. Both are by judgement.
+_FEWEST_OUTCOMES, _NOISE = 20, 3
 
 
 @frozen
@@ -29,6 +35,8 @@ class Credit:
     realised: float = 0.0
     #: No outcome and no draw supports the value, so the truth may be 0 or 1.
     guessed: bool = False
+    #: The chance of a pass that the value rests on.
+    chance: float = 0.5
 
 
 @frozen
@@ -68,11 +76,16 @@ def credit_runs(records: Iterable[RunRecord]) -> list[Credit]:
     sampled = any(run.stopped for run in runs)
     # Stopped runs are over at once. Leaving out those still in flight would favour them.
     runs = [run for run in runs if sampled or run.over or run.awaited or run.outcome is not None]
-    graded = [(run.outcome, *_chances(run, sampled)) for run in runs if run.outcome is not None]
+    chances = _calibrated(runs)
+    drawn = [
+        (run, p, run.draw.finish_chance if run.draw and sampled else 1.0)
+        for run, p in zip(runs, chances, strict=True)
+    ]
+    graded = [(run.outcome, p, q) for run, p, q in drawn if run.outcome is not None]
     total = sum(1 / q for _, _, q in graded) or 1
     rate = sum(passed / q for passed, _, q in graded) / total
     surprise = sum((passed - p) / q for passed, p, q in graded) / total
-    return [_credit(run, *_chances(run, sampled), rate, surprise) for run in runs]
+    return [_credit(run, p, q, rate, surprise) for run, p, q in drawn]
 
 
 def estimate(credited: Sequence[Credit]) -> Estimate | None:
@@ -83,7 +96,7 @@ def estimate(credited: Sequence[Credit]) -> Estimate | None:
     passed = sum(run.outcome is True for run in counted)
     unknown = sum(run.outcome is None for run in counted)
     size = max(sum(credit.weight for credit in credited), len(counted) - unknown, 1)
-    guesses = [credit.value for credit in credited if credit.guessed]
+    guesses = [min(max(credit.value, 0), 1) for credit in credited if credit.guessed]
     return Estimate(
         mean=sum(credit.value for credit in credited) / size,
         variance=draw_variance(credited) / size**2,
@@ -94,13 +107,50 @@ def estimate(credited: Sequence[Credit]) -> Estimate | None:
 
 def draw_variance(credited: Sequence[Credit]) -> float:
     """Of the sum. The planned one is too low for a wrong model, the realised for a lucky draw."""
-    return max(sum(c.planned for c in credited), sum(c.realised for c in credited))
+    planned = sum(credit.planned for credit in credited)
+    variance = max(planned, sum(credit.realised for credit in credited))
+    # Attempts at a task surprise alike, and that part of the error is only as large as the
+    # imbalance of the task's draws. With one attempt a task, this changes nothing.
+    imbalance: dict[str, float] = defaultdict(float)
+    surprises = defaultdict(list)
+    for run, p, draw in ((c.run, c.chance, c.run.draw) for c in credited if c.planned):
+        if draw and not draw.head:
+            task = task_key(run.task)
+            imbalance[task] += (draw.finished / draw.finish_chance - 1) * math.sqrt(p * (1 - p))
+            if run.outcome is not None:
+                surprises[task].append(run.outcome - p)
+    pairs = sum(sum(own) ** 2 - math.hypot(*own) ** 2 for own in surprises.values())
+    squares = sum((len(own) - 1) * math.hypot(*own) ** 2 for own in surprises.values())
+    alike = max(pairs, 0) / (squares + 1)
+    return variance * (1 - alike + alike * math.hypot(*imbalance.values()) ** 2 / (planned or 1))
 
 
-def _chances(run: RunRecord, sampled: bool) -> tuple[float, float]:
-    if run.draw:
-        return run.draw.chance, run.draw.finish_chance if sampled else 1.0
-    return 0.5 if run.chance is None else run.chance, 1.0
+def _calibrated(runs: Sequence[RunRecord]) -> list[float]:
+    """Each run's chance of a pass. A sample's are fitted to the outcomes of its other tasks.
+
+    That matters where outcomes came too late to inform the draws. A run's own task is left out, so
+    that its chance still does not depend on its draw.
+    """
+    chances = np.array([run.draw.chance if run.draw else run.chance or 0.5 for run in runs])
+    sample = [(at, run, run.draw) for at, run in enumerate(runs) if run.draw and not run.draw.head]
+    seen = np.array([run.outcome is not None for _, run, _ in sample])
+    if seen.sum() >= _FEWEST_OUTCOMES and any(run.stopped for _, run, _ in sample):
+        rows = [at for at, _, _ in sample]
+        tasks = np.unique([task_key(run.task) for _, run, _ in sample], return_inverse=True)[1]
+        passed = np.array([bool(run.outcome) for _, run, _ in sample])
+        odds = 2 * np.arctanh(2 * chances[rows].clip(1e-6, 1 - 1e-6) - 1)
+        terms, line, ridge = np.column_stack([odds**0, odds]), np.zeros(2), np.diag([0.25, 4])
+        for _ in range(12):  # Newton's method, in short steps so that it cannot run away
+            fitted = (1 + np.tanh((odds + terms @ line) / 2)) / 2
+            pulls = terms * (seen * (passed - fitted))[:, None]
+            curvature = (terms.T * seen * fitted * (1 - fitted)) @ terms + ridge
+            line += np.linalg.solve(curvature, pulls.sum(0) - ridge @ line).clip(-1, 1)
+        own = np.array([np.bincount(tasks, pull) for pull in pulls.T])
+        lines = (line - np.linalg.solve(curvature, own).T)[tasks]
+        trust = 1 - _NOISE / (lines @ curvature * lines).sum(1).clip(_NOISE)
+        shifted = (1 + np.tanh((odds + trust * (terms * lines).sum(1)) / 2)) / 2
+        chances[rows] = np.where(trust > 0, shifted, chances[rows])
+    return [*map(float, chances)]
 
 
 def _credit(run: RunRecord, p: float, q: float, rate: float, surprise: float) -> Credit:
@@ -109,11 +159,12 @@ def _credit(run: RunRecord, p: float, q: float, rate: float, surprise: float) ->
         return Credit(run, float(run.draw.verdict == "success"), guessed=True)
     planned, amplified = p * (1 - p) * (1 / q - 1), (1 - q) / q**2
     if run.stopped:
-        return Credit(run, p, planned=planned)
+        return Credit(run, p, planned=planned, chance=p)
     if left_out(run):
-        return Credit(run, p - p / q, 1 - 1 / q, planned, (rate - p) ** 2 * amplified)
+        return Credit(run, p - p / q, 1 - 1 / q, planned, (rate - p) ** 2 * amplified, chance=p)
     if run.outcome is None:
         guess = min(max(p + surprise, 0), 1)
-        return Credit(run, guess, 1, planned, guess * (1 - guess) * amplified, guessed=True)
+        realised = guess * (1 - guess) * amplified
+        return Credit(run, p + (guess - p) / q, 1, planned, realised, guessed=True, chance=p)
     value = run.outcome + (run.outcome - p) * (1 / q - 1)  # exactly the outcome where q is 1
-    return Credit(run, value, 1, planned, (run.outcome - p) ** 2 * amplified)
+    return Credit(run, value, 1, planned, (run.outcome - p) ** 2 * amplified, chance=p)
