@@ -97,7 +97,7 @@ class Sampler:
         left = max(self._size - self._runs, 0)
         if left:
             parts = [belief.population(step, self._sample)]
-            weights = np.array([self._planned[task] - self._drawn[task] for task in self._sample])
+            weights = np.array([self._planned[t] - self._drawn[t] for t in self._sample], float)
             weights = weights.clip(0.01)
         else:
             # The runs to come are taken to be like those so far, and at first like the model's.

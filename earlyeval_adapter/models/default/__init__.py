@@ -90,7 +90,7 @@ class Default:
         ends = np.cumsum([0, *(size for size, _ in about["profiles"].values())])
         constants = {k: tuple(v) if type(v) is list else v for k, v in about["constants"].items()}
         return cls(
-            constants=evolve(Constants(), **constants),
+            constants=Constants(**constants),  # type: ignore[arg-type]
             results=Results(about["agents"], [*map(task_key, about["tasks"])], arrays["cells"]),
             patch_sizes={task_key(task): sizes for task, sizes in about["patch_sizes"].items()},
             prior=Prior(**{name: arrays[name] for name in fields_dict(Prior)}),

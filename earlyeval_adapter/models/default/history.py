@@ -271,7 +271,7 @@ def _relative(amounts: Floats, weights: Floats) -> tuple[float, Floats]:
     for _ in range(3):  # agents may have run different tasks
         by_agent = (known * (logs - by_task)).sum(1) / known.sum(1).clip(1e-9)
         by_task = (known * (logs - by_agent[:, None])).sum(0) / (known.sum(0) + 1)
-    return float(by_agent.sum() / max(known.any(1).sum(), 1)), by_task
+    return float(by_agent.sum() / (known.any(1).sum() or 1)), by_task
 
 
 def _tilt(total: Floats, ease: Floats, traits: Floats) -> Floats:
