@@ -21,14 +21,17 @@ def write_model(
     from earlyeval_adapter.models.base import Training
     from earlyeval_adapter.models.file import save_model
     from earlyeval_adapter.models.train import Trainer
-    from earlyeval_adapter.schema import task_key
+    from earlyeval_adapter.schema import Run
 
-    easy, hard, even = ([task_key(task) for task in tasks] for tasks in (easy, hard, even))
-    outcomes = {
-        f"agent-{number}": dict.fromkeys(easy, (5, 5))
-        | dict.fromkeys(hard, (0, 5))
-        | dict.fromkeys(even, (2 + number % 2, 5))
-        for number in range(40)
-    }
+    rates = dict.fromkeys(easy, (5, 5)) | dict.fromkeys(hard, (0, 0)) | dict.fromkeys(even, (2, 3))
+    two = [
+        [
+            Run(task=task, run="", resolved=n < pair[odd])
+            for task, pair in rates.items()
+            for n in range(5)
+        ]
+        for odd in (0, 1)
+    ]
+    outcomes = {f"agent-{number}": two[number % 2] for number in range(40)}
     save_model(Trainer("default", Training(examples=(), outcomes=outcomes)).fit([]), path)
     return path

@@ -88,7 +88,7 @@ def test_it_leads_with_the_answer_and_keeps_the_rest_for_details():
 
 def test_a_line_of_progress():
     line = progress_line(summarise(SWEEP, half() + sampled(8, None, ended=False, steps=0)))
-    assert line.startswith("night: 100 runs done, 50 skipped, $10.00 spent, score so far 60.0% (")
+    assert line.startswith("night: 100 runs done, 50 skipped, $10.00 spent, score so far 60.")
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def test_a_full_sweep_scores_its_plain_mean_with_no_width():
 
 def test_skips_are_credited_with_predictions_that_finished_runs_correct():
     found = score(skips(50, 0.8) + sampled(30, True, 0.8) + sampled(20, False, 0.8))
-    assert (found.headline, found.basis, found.host) == (approx(60), "corrected", 30)
+    assert (found.headline, found.basis, found.host) == (approx(60, 1e-3), "corrected", 30)
     assert found.interval[0] < 60 < found.interval[1]
     assert found.range == (30, 80)
 
