@@ -111,5 +111,6 @@ def _ended(run: RunRecord, end: End) -> RunRecord:
     del totals["completed"], totals["error"]
     if end.input_tokens is not None:
         totals = {"cached_tokens": 0, "estimated": False} | totals
-    error = not run.stopped and (run.error or end.error)
+    # Until it is graded, the latest end counts: the host may have tried it again.
+    error = not run.stopped and (end.error or (run.error and run.outcome is not None))
     return evolve(run, ended=True, error=error, usage=evolve(run.usage, **totals))

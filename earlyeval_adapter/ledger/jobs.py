@@ -94,6 +94,8 @@ def start_run(ledger: Ledger, opening: Opening, start: Start, prompt: str) -> Ru
     earlier = ledger.records("task = ? AND sweep = ?", task_key(run.task), job.id) if job else []
     same = next((r for r in earlier[::-1] if r.run == run.run and opening.owns(r)), None)
     resumed = same if same and (start.resume or _resumes(same, run, opening)) else None
+    if not resumed and opening.member != opening.shard:
+        earlier = _without_lost_try(ledger, earlier, run)
     if job is None or not (resumed or _continues(ledger, opening, run, earlier, member)):
         job, earlier = _new_job(ledger, opening, run.task), []
         _join(ledger, job, opening.member)
@@ -117,13 +119,27 @@ def _resumes(old: RunRecord, new: RunRecord, opening: Opening) -> bool:
     return opening.member == opening.shard and old.outcome is None and old.launch != new.launch
 
 
+def _without_lost_try(ledger: Ledger, earlier: list[RunRecord], new: RunRecord) -> list[RunRecord]:
+    """A script tries again, under a new name, a run that was killed or lost to an outage.
+
+    The new run must take its draw, or runs that were to finish would get a second chance of a skip.
+    """
+    for old in earlier:
+        killed = not old.over and old.process and not _is_alive(old)
+        lost = old.error and old.outcome is None and old.launch == new.launch
+        if (killed or lost) and not old.set_aside and old.prompt == new.prompt:
+            discarded = ledger.save(evolve(old, set_aside="discarded"))
+            return [discarded if run is old else run for run in earlier]
+    return earlier
+
+
 def _continues(
     ledger: Ledger, opening: Opening, run: RunRecord, earlier: list[RunRecord], member: bool
 ) -> bool:
     """Whether a new run is part of the job that had these `earlier` attempts at its task."""
     if opening.named or not earlier:
         return True
-    if run.prompt and {old.prompt for old in earlier} - {"", run.prompt}:
+    if run.task and run.prompt and {old.prompt for old in earlier} - {"", run.prompt}:
         return False
     counted = [old for old in earlier if not old.set_aside]
     if opening.whole:  # unless a later launch writes over the folder's results

@@ -193,7 +193,7 @@ class Monitor:
             named |= {"shard": opening.shard, "launch": self.launch, "job": self.job}
             return ServedSweep(self.connection, named, tasks)
         grader, adapter = variable("grade"), adapters().get(job.host)
-        if grader and not (adapter and adapter.rows and opening.folder):
+        if grader and not (adapter and adapter.rows and opening.whole):
             raise SetupError(
                 "--grade cannot be used: this host leaves no rows to grade in an output folder. "
                 "Give outcomes with `grade` or `earlyeval label`"

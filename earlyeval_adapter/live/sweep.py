@@ -120,7 +120,8 @@ class Watch:
     def feed(self, step: Step, *, last: bool = False) -> Decision:
         """Judge the run after one more step. `last`: the agent has finished, so it is too late."""
         self._advance([step], judge=not last)
-        self._seconds = None  # it is going on, even if it had ended a turn
+        # It is going on, even if it had ended a turn or met an outage.
+        self._seconds, self._end = None, evolve(self._end, error=False)
         return self.decision
 
     def catch_up(self, steps: Sequence[Step]) -> None:
