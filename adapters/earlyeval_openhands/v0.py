@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Awaitable, Callable
+from itertools import takewhile
 from typing import Any
 
 from openhands.controller.agent_controller import AgentController
@@ -13,11 +14,11 @@ from openhands.events.action import ChangeAgentStateAction
 from openhands.events.observation import AgentThinkObservation
 from openhands.events.serialization import event_to_dict
 
-from earlyeval_adapter import Monitor, Step, Watch
-from earlyeval_adapter.live.monitor import launched
-from earlyeval_adapter.live.patch import around, require
-from earlyeval_openhands.events import STAMP_PREFIX, V0Steps
-from earlyeval_openhands.host import HOST, Slot, llm_settings, scope
+from earlyeval_adapter import Step, Watch
+from earlyeval_adapter.hosts import around, launched, require
+from earlyeval_openhands.events import STAMP_PREFIX, V0Steps, total_usage
+from earlyeval_openhands.instance import HOST, Instance, llm_settings, scope
+from earlyeval_openhands.output import is_infrastructure
 
 
 def hook() -> None:
@@ -27,18 +28,13 @@ def hook() -> None:
 
 def _built(build: Callable[..., None], controller: Any, /, *args: Any, **kwargs: Any) -> None:
     build(controller, *args, **kwargs)
-    slot, monitor = scope.get(), launched()
-    if not slot or controller.is_delegate or not monitor.watching:
-        return
-    with monitor.guard("attach"):
-        if isinstance(slot, Slot):
-            slot.sweep.discard(slot.run)  # the scripts start again after a crash
-            slot.watch = None
-        _Watcher(controller, slot if isinstance(slot, Slot) else _slot(controller, monitor))
+    if (owner := scope.get()) != "unwatched" and not controller.is_delegate and launched().watching:
+        with launched().guard("attach"):
+            _Watcher(controller, owner if isinstance(owner, Instance) else _instance(controller))
 
 
-def _slot(controller: Any, monitor: Monitor) -> Slot:
-    agent, session = controller.agent, controller.event_stream.sid
+def _instance(controller: Any) -> Instance:
+    agent, session, monitor = controller.agent, controller.event_stream.sid, launched()
     system = agent.get_system_message()
     config = {
         "agent": agent.name,
@@ -48,66 +44,55 @@ def _slot(controller: Any, monitor: Monitor) -> Slot:
         "max_iterations": controller.state.iteration_flag.limit_increase_amount,
     }
     sweep = monitor.sweep(host=HOST, config=config, agent=agent.llm.config.model, graded=False)
-    return Slot(sweep, monitor.task or session, session)
+    return Instance(sweep, monitor.task or session, session)
 
 
 class _Watcher:
-    """A subscriber to the event stream would be a request and a tool too late."""
+    """Wraps the agent's step. A subscriber to the events would be a request and a tool too late."""
 
-    def __init__(self, controller: Any, slot: Slot) -> None:
+    def __init__(self, controller: Any, instance: Instance) -> None:
         self._controller = controller
-        self._slot = slot
+        self._instance = instance
+        self._judged = instance.judges_next
+        self._watch: Watch | None = None
         self._steps = V0Steps()
-        self._faulted = False
-        self._past = self._new_steps()  # of a restored session
         around(controller.agent, "step", self._step)
         around(controller, "close", self._close)
 
     def _new_steps(self) -> list[Step]:
-        new = []
-        for event in reversed(self._controller.state.history):
-            if event.id in self._steps.seen:
-                break
-            new.append(event_to_dict(event))
-        return [step for event in reversed(new) for step in self._steps.add(event)]
+        history, steps = reversed(self._controller.state.history), self._steps
+        new = list(takewhile(lambda event: event.id not in steps.seen, history))
+        return [step for event in reversed(new) for step in steps.add(event_to_dict(event))]
 
     def _step(self, step: Callable[[Any], Any], state: Any) -> Any:
-        if not self._faulted:
-            self._faulted = True  # unless the end of this block is reached
-            with (self._slot.watch or self._slot.sweep).guard("event"):
-                steps = self._new_steps()
-                watch = self._slot.watch or self._start()
-                for each in steps:
-                    watch.feed(each, last=not each.calls and _told_to_exit(state))
-                self._faulted = False
-        if self._slot.watch and self._slot.watch.stopped:
-            return ChangeAgentStateAction(AgentState.STOPPED)
-        return step(state)
-
-    def _start(self) -> Watch:
-        watch = self._slot.start(self._steps.prompt)
-        watch.catch_up(self._past)
-        return watch
+        if not (watch := self._watch):
+            past = []  # of a restored session
+            with self._instance.sweep.guard("start"):
+                past = self._new_steps()
+            resume = bool(self._steps.stamp)
+            self._watch = watch = self._instance.start(self._steps.prompt, past, resume=resume)
+        if self._judged and not watch.faulted:
+            with watch.guard("event"):
+                said = getattr(state.get_last_user_message(), "content", "").strip()
+                for each in self._new_steps():
+                    watch.feed(each, last=not each.calls and said == "/exit")
+        return ChangeAgentStateAction(AgentState.STOPPED) if watch.stopped else step(state)
 
     async def _close(self, close: Callable[..., Awaitable[None]], *args: Any, **kw: Any) -> None:
-        if watch := self._slot.watch:
+        controller, instance = self._controller, self._instance
+        if watch := self._watch:
             with watch.guard("end"):
-                if not self._faulted:
-                    watch.catch_up([*self._new_steps(), *self._steps.close()])
-            watch.end()
+                instance.spent[controller.id] = total_usage(controller.agent.llm.metrics.get())
+                if self._judged and not watch.faulted:
+                    for each in (*self._new_steps(), *self._steps.close()):
+                        watch.feed(each, last=True)
             with watch.guard("stamp"):
-                self._note(self._slot.stamp(watch))
+                lost = is_infrastructure(controller.state.last_error)
+                instance.end(error=lost and not instance.in_benchmark)
+                # Saved histories leave changes of state out, so they would not show the stop. A
+                # resumed agent would read the stamp, so there is none unless it bears on the score.
+                stamp, over = watch.stamp(), controller.get_agent_state() != AgentState.RUNNING
+                if over and (stamp["finish_chance"] < 1 or self._steps.stamp):
+                    event = AgentThinkObservation(STAMP_PREFIX + json.dumps(stamp))
+                    controller.event_stream.add_event(event, EventSource.ENVIRONMENT)
         await close(*args, **kw)
-
-    def _note(self, note: dict[str, Any]) -> None:
-        """Saved histories leave changes of state out, so they would not show the stop."""
-        # A resumed agent would read the note, so there is none unless it changes the score.
-        matters = note["stopped"] or note["finish_chance"] < 1
-        if matters and self._controller.get_agent_state() != AgentState.RUNNING:
-            event = AgentThinkObservation(STAMP_PREFIX + json.dumps(note))
-            self._controller.event_stream.add_event(event, EventSource.ENVIRONMENT)
-
-
-def _told_to_exit(state: Any) -> bool:
-    message = state.get_last_user_message()
-    return bool(message and message.content.strip() == "/exit")

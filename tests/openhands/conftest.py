@@ -4,7 +4,7 @@ import pytest
 
 from earlyeval_adapter import Monitor
 from earlyeval_adapter.live.monitor import launched
-from earlyeval_adapter.testing import EAGER, write_model
+from earlyeval_adapter.testing import EAGER, SKIP_ALL, write_model
 from tests.openhands.support import EASY, EVEN, HARD, OFFLINE
 
 os.environ.update(OFFLINE)  # before any test imports a host
@@ -19,6 +19,11 @@ def model(tmp_path_factory):
 @pytest.fixture
 def monitor(model):
     return Monitor(model, "dual", settings=EAGER)
+
+
+@pytest.fixture
+def skipping(model):
+    return Monitor(model, "dual", settings=SKIP_ALL)
 
 
 @pytest.fixture(autouse=True)

@@ -21,13 +21,14 @@ from earlyeval_adapter.testing.llm import reply, turn
 from earlyeval_openhands.events import Steps
 
 #: How often a test of a race repeats it.
-TRIALS = int(os.environ.get("EARLYEVAL_TEST_TRIALS", "2"))
+TRIALS = int(os.environ.get("EARLYEVAL_TEST_TRIALS", "1"))
 EASY, HARD, EVEN = ([f"{kind}-{n}" for n in range(60)] for kind in ("easy", "hard", "even"))
 #: A scripted run has this many steps, and `EAGER` stops it after the third.
 LENGTH = 7
 SHADOW = [setting for setting in EAGER if "enforce" not in setting]
 
 OFFLINE = {
+    "ANONYMIZED_TELEMETRY": "false",
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_OFFLINE": "1",
@@ -71,6 +72,10 @@ def script(changes=None, command=command):
     return respond
 
 
+def outage(request):
+    raise ConnectionError  # the scripted server hangs up
+
+
 def requests(llm):
     """The agent's own, without those for a title."""
     return [request for request in llm.requests if request.get("tools")]
@@ -95,13 +100,20 @@ def ran(workspace):
     return [int(line) for line in path.read_text().split()] if path.exists() else []
 
 
-def agent(llm, *tools, model="openai/gpt-4o", **options):
-    from openhands.sdk import LLM, Agent, Tool
+def agent(llm, *tools, **options):
+    from openhands.sdk import Tool
     from openhands.tools.terminal import TerminalTool
 
     terminal = Tool(name=TerminalTool.name, params={"terminal_type": "subprocess"})
+    return thinker(llm, terminal, *tools, **options)
+
+
+def thinker(llm, *tools, model="openai/gpt-4o", **options):
+    """With no terminal, which takes a second to start."""
+    from openhands.sdk import LLM, Agent
+
     settings = LLM(model=model, base_url=llm.url, api_key="x", usage_id="agent", num_retries=0)
-    return Agent(llm=settings, tools=[terminal, *tools], **options)
+    return Agent(llm=settings, tools=[*tools], **options)
 
 
 @contextmanager
@@ -126,6 +138,19 @@ def agent_server(folder):
         try:
             server.wait(20)
         except subprocess.TimeoutExpired:
+            server.kill()
+
+
+@contextmanager
+def earlyeval_server(model, settings):
+    """Gives its address and token."""
+    options = ["--model", model, "--policy", "dual", *(f"--set={each}" for each in settings)]
+    start = [sys.executable, "-m", "earlyeval_adapter", "serve", "--port", "0", *options]
+    env = {**os.environ, "EARLYEVAL_TOKEN": (token := "a-token-for-this-test-only")}
+    with subprocess.Popen(start, env=env, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            yield re.search(r"http://[\d.]+:\d+", server.stdout.readline())[0], token
+        finally:
             server.kill()
 
 

@@ -11,7 +11,8 @@ from benchmarks.swebench import eval_infer
 from swebench.harness.reporting import make_run_report
 
 
-def harness(predictions_file, run_id, dataset, *_, **__):
+def harness(predictions_file, run_id, dataset, *_, modal, **__):
+    assert not modal
     rows = map(json.loads, Path(predictions_file).read_text().splitlines())
     predictions = {row["instance_id"]: row for row in rows}
     os.chdir(Path(predictions_file).parent)

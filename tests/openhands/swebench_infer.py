@@ -6,6 +6,7 @@ Usage: swebench_infer.py SERVER REPOSITORY OUTPUT[,OUTPUT...] ARGUMENT...
 import os
 import sys
 import tempfile
+from pathlib import Path
 
 from benchmarks.swebench import run_infer
 from openhands.sdk import Workspace
@@ -15,7 +16,11 @@ def main(server, repository, outputs, *arguments):
     folders = {}
 
     def workspace(self, instance, **_):
-        folders[instance.id] = tempfile.mkdtemp(dir=os.path.dirname(repository))  # noqa: PTH120
+        with Path(repository).with_name("sandboxes.txt").open("a") as starts:
+            starts.write(instance.id + "\n")
+        if instance.id.startswith("broken"):
+            raise RuntimeError("The image could not be pulled")
+        folders[instance.id] = tempfile.mkdtemp(dir=Path(repository).parent)
         return Workspace(host=server, working_dir=folders[instance.id])
 
     run_infer.SWEBenchEvaluation.prepare_workspace = workspace

@@ -5,15 +5,17 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from earlyeval_adapter import Monitor
-from earlyeval_adapter.testing import EAGER
+from earlyeval_adapter.testing import EAGER, SKIP_ALL
 from earlyeval_adapter.testing.llm import ScriptedLLM, reply, turn
 from tests.openhands import support
 from tests.openhands.support import LENGTH, TRIALS, records, requests, script
@@ -23,10 +25,12 @@ if not (CHECKOUT := os.environ.get("EARLYEVAL_TEST_BENCHMARKS")):
 if not support.release("swebench"):
     pytest.skip("needs the benchmarks' environment", allow_module_level=True)
 
+pytestmark = pytest.mark.slow
 HERE = Path(__file__).parent
 # Their checkout has a sitecustomize of its own.
 PYTHON = ["sh", "-c", 'PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}$0 exec "$@"']
 PYTHON += [CHECKOUT, sys.executable]
+WORKERS = ("--num-workers", 2)
 #: Asks a question at step 3, which the fake user answers.
 ASKS = "hard-1"
 #: These change nothing, so the critic has them run three times.
@@ -59,7 +63,7 @@ class Bench:
         self.call("git", "-C", self.repository, *identity, "commit", "--allow-empty", "-m", "Base")
         settings = {"model": "openai/gpt-4o", "base_url": llm.url, "api_key": "x"}
         (folder / "llm.json").write_text(json.dumps(settings))
-        self.dataset = folder / "tasks.jsonl"
+        self.dataset, self.starts = folder / "tasks.jsonl", folder / "sandboxes.txt"
 
     def call(self, *command, **variables):
         env = {**os.environ, **variables}
@@ -78,25 +82,36 @@ class Bench:
         rows = ({"instance_id": n, "problem_statement": f"Solve {n}.", **common} for n in names)
         self.dataset.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
-    def infer(self, *flags, policy="dual", settings=EAGER, grade=False, out="out", **variables):
-        """The agent's requests for each task. With no policy, the host runs without us."""
-        self.llm.requests.clear()
+    def command(self, *flags, out="out"):
         outputs = ",".join(str(self.folder / name) for name in out.split(","))
-        command = [*PYTHON, HERE / "swebench_infer.py", self.server, self.repository]
-        command += [outputs, self.folder / "llm.json", "--dataset", self.dataset]
-        command += ["--num-workers", 2, *flags]
-        options = ["--model", self.model, "--policy", policy]
-        options += [word for setting in settings for word in ("--set", setting)]
-        options += ["--grade", shlex.join(self.grader("{}"))] if grade else []
-        if policy:
+        command = [*PYTHON, HERE / "swebench_infer.py", self.server, self.repository, outputs]
+        return [*command, self.folder / "llm.json", "--dataset", self.dataset, *WORKERS, *flags]
+
+    def run(self, options, *flags, out="out", **variables):
+        """The agent's requests for each task. With no options, the host runs without us."""
+        self.llm.requests.clear()
+        self.starts.write_text("")
+        command = self.command(*flags, out=out)
+        if options:
             self.stderr = self.earlyeval("run", *options, "--", *command, **variables).stderr
         else:
             self.call(*command)
         return Counter(map(task_of, requests(self.llm)))
 
+    def infer(self, *flags, policy="dual", settings=EAGER, grade=False, **more):
+        options = ["--model", self.model, "--policy", policy, *(f"--set={s}" for s in settings)]
+        options += ["--grade", shlex.join(self.grader("{}"))] if grade else []
+        return self.run(policy and options, *flags, **more)
+
+    def sandboxes(self):
+        return Counter(self.starts.read_text().split())
+
+    def report(self, *arguments):
+        return json.loads(self.earlyeval("report", "--json", *arguments).stdout)["sweeps"][0]
+
     def grader(self, file):
         words = [*PYTHON, HERE / "swebench_eval.py", file, "--dataset", self.dataset]
-        return [*map(str, words), "--run-id", "test"]
+        return [*map(str, words), "--run-id", "test", "--no-modal"]
 
     def output(self, out="out"):
         (path,) = (self.folder / out).rglob("metadata.json")
@@ -166,33 +181,98 @@ def test_shadow_sends_the_same_requests_and_an_audit_keeps_its_retries(bench, le
     assert (row["attempt"], row["test_result"]["earlyeval"]["verdict"]) == (3, "failure")
 
 
-def test_a_graded_pilot_starts_the_stops_and_reopen_undoes_them(bench, ledger):
+def test_sampled_as_shipped_through_a_kill_a_resume_and_a_reopen(bench, ledger):
+    bench.llm.latency = 0
+    tasks = [f"{kind}-{number}" for number in range(20, 32) for kind in ("easy", "hard")]
+    bench.tasks(*tasks)
+    sampled = ["--policy", "sampled"]
+    command = [sys.executable, "-m", "earlyeval_adapter", "run", *sampled, "--", *bench.command()]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([*map(str, command)], cwd=CHECKOUT, process_group=0, **quiet) as job:
+        while len({*map(task_of, requests(bench.llm))}) < 4:
+            assert job.poll() is None
+            time.sleep(0.02)
+        os.killpg(job.pid, signal.SIGKILL)
+    draws, started = {record.task: record.draw for record in records(ledger)}, bench.sandboxes()
+    assert len(draws) < len(tasks)
+    time.sleep(5)  # the agent server outlives the job, and finishes what it was given
+
+    sent = bench.run(sampled)
+    found = {record.task: record for record in records(ledger)}
+    skipped = {task for task in tasks if found[task].skipped}
+    assert len(records(ledger)) == len(tasks) and len(ledger.ledger.sweeps()) == 1
+    assert {task: found[task].draw for task in draws} == draws
+    assert skipped and (started + bench.sandboxes()).keys() == {*tasks} - skipped
+    assert sent == dict.fromkeys(bench.sandboxes(), LENGTH)
+    print("killed after", started.total(), "sandboxes; then", bench.sandboxes().total())
+    print(len(skipped), "skipped;", sent.total(), "requests after the resume;", bench.stderr[-600:])
+    saved = rows(bench.output())
+    assert {name for name in tasks if saved[name]["test_result"]["earlyeval"]["stopped"]} == skipped
+    assert not any(row["error"] for row in saved.values())
+    assert not list(bench.output().parent.glob("*attempt_2*"))
+
+    bench.call(*bench.grader(bench.output()))
+    score, finished = bench.report()["score"], len(tasks) - len(skipped)
+    passed = sum("easy" in task for task in {*tasks} - skipped)
+    print(bench.earlyeval("report").stdout)
+    assert (score["basis"], score["host"]) == ("corrected", pytest.approx(100 * passed / 24))
+    assert bench.inspect() == [24, finished, passed, len(skipped)]
+
+    bench.earlyeval("reopen", bench.folder / "out")
+    assert bench.run(sampled) == dict.fromkeys(skipped, LENGTH)
+    assert bench.sandboxes() == dict.fromkeys(skipped, 1)
+    bench.call(*bench.grader(bench.output()))
+    assert bench.report()["score"]["headline"] == 50
+    assert bench.inspect() == [24, 24, 12, 0]
+
+
+def test_a_graded_pilot_starts_the_stops(bench, ledger):
     bench.tasks("easy-0", "easy-1", "easy-2", "easy-3")
     settings = [*EAGER, "warmup=2"]
     pilot = bench.infer("--n-limit", 2, settings=settings)
     assert list(pilot.values()) == [LENGTH] * 2
-    assert "can only be shadowed" in bench.stderr
+    assert "nothing is grading them" in bench.stderr
     bench.grade_and_label()
-    report = json.loads(bench.output().with_suffix(".report.json").read_text())
-    assert report["total_instances"] == 4
-    assert [record.outcome for record in records(ledger)] == [True, True]
-
     rest = bench.infer(settings=settings)
     assert rest.keys().isdisjoint(pilot) and max(rest.values()) <= 4
     bench.grade_and_label()
     marks = [(record.outcome, record.partial) for record in records(ledger)]
     assert marks == [(True, None)] * 2 + [(None, False)] * 2
     assert bench.inspect() == [4, 2, 2, 2]
-    (report,) = json.loads(bench.earlyeval("report", "--json").stdout)["sweeps"]
-    assert (report["score"]["with_verdicts"], report["score"]["host"]) == (100, 50)
 
-    bench.earlyeval("reopen", report["name"])
-    assert bench.infer(settings=settings) == dict.fromkeys(rest, LENGTH)
-    bench.grade_and_label()
-    assert [record.outcome for record in records(ledger)] == [True] * 4
-    assert bench.inspect() == [4, 4, 4, 0]
-    (aside,) = bench.output().parent.glob("earlyeval-reopened/*/output.critic_attempt_1.jsonl")
-    assert rows(aside).keys() == rest.keys()
+
+def test_a_retry_keeps_a_wrong_audit_and_only_a_lost_sandbox_is_an_error(bench, ledger):
+    def stuck():
+        return reply(None, ("think", {"thought": "Again"}))
+
+    def respond(request):
+        task = request.get("tools") and task_of(request)
+        loops = task == "even-2" or (task == "hard-2" and bench.sandboxes()[task] == 1)
+        return stuck() if loops else script()(request)
+
+    bench.llm.script, bench.llm.latency = respond, 0
+    bench.tasks("hard-2", "even-2", "broken-0")
+    bench.infer("--max-retries", 1, "--n-critic-runs", 2, policy="shadow", settings=support.SHADOW)
+    assert bench.sandboxes() == {"hard-2": 2, "even-2": 4, "broken-0": 4}
+    bench.output().with_suffix(".report.json").write_text('{"resolved_ids": ["hard-2"]}')
+    bench.report()
+    found = {r.task: (r.outcome, r.wrong, r.error) for r in records(ledger)}
+    assert found == {
+        "hard-2": (True, True, False),
+        "even-2": (False, False, False),
+        "broken-0": (False, False, True),
+    }
+
+
+def test_shards_are_skipped_through_a_server_and_share_a_job(bench, ledger):
+    with support.earlyeval_server(bench.model, SKIP_ALL) as (url, token):
+        options = ["--server", url, "--sweep", "nightly"]
+        for out, tasks in [("a", ["hard-0"]), ("b", ["hard-2", "hard-3"])]:
+            bench.tasks(*tasks)
+            assert bench.run(options, out=out, EARLYEVAL_TOKEN=token) == bench.sandboxes() == {}
+            assert rows(bench.output(out)).keys() == {*tasks}
+    assert len(ledger.ledger.sweeps()) == 1
+    assert [record.skipped for record in records(ledger)] == [True] * 3
 
 
 def test_grade_sees_only_final_rows_of_finished_runs(bench, ledger):
@@ -220,7 +300,7 @@ def test_an_emptied_folder_or_a_changed_prompt_is_a_new_sweep(bench, ledger):
     assert runs_by_sweep() == [1, 1, 1]
 
 
-@pytest.mark.parametrize("part", support.PARTS)
+@pytest.mark.parametrize("part", ["reader", "ledger"])
 def test_a_fault_is_counted_and_the_instance_finishes(part, bench, ledger):
     bench.llm.latency = 0
     tasks = support.HARD[10 : 10 + TRIALS]

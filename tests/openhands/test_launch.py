@@ -16,6 +16,7 @@ from earlyeval_adapter.testing.llm import ScriptedLLM, reply
 from tests.openhands import support
 from tests.openhands.support import LENGTH, records, script
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 CHECKOUT = os.environ.get("EARLYEVAL_TEST_BENCHMARKS")
 sdk = pytest.mark.skipif(support.release("openhands-sdk") < (1, 27), reason="needs openhands-sdk")
@@ -31,6 +32,16 @@ for tags in ({"task": "hard-0"}, None):
     conversation = Conversation(agent(llm), workspace=".", visualizer=None, tags=tags)
     conversation.send_message("Fix the bug")
     conversation.run()
+
+from earlyeval_adapter import Monitor
+from earlyeval_openhands import watch
+
+for task, monitor in [("hard-1", None), ("hard-2", Monitor()), ("hard-3", Monitor(None, "off"))]:
+    conversation = Conversation(agent(llm), workspace=".", visualizer=None)
+    watcher = watch(conversation, monitor, task=task, graded=True)
+    conversation.send_message("Fix the bug")
+    conversation.run()
+    watcher.grade(False)
 """
 
 V0_SCRIPT = """
@@ -57,28 +68,34 @@ for file, tasks in [("output.critic_attempt_1", ["hard-0", "even-0"]), ("output"
 
 
 def python(*arguments, cwd):
-    env = {**os.environ, "PYTHONPATH": str(ROOT)}
+    env = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")]),
+    }
     command = [sys.executable, *map(str, arguments)]
     done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr[-4000:]
-    return done.stdout
+    return done
 
 
 def launch(source, model, llm, folder):
     (folder / "script.py").write_text(source)
     options = ["--model", model, "--policy", "dual", *(f"--set={each}" for each in EAGER)]
     command = [sys.executable, "script.py", llm.url]
-    python("-m", "earlyeval_adapter", "run", *options, "--", *command, cwd=folder)
+    said = python("-m", "earlyeval_adapter", "run", *options, "--", *command, cwd=folder).stderr
+    assert "NO RUN WAS WATCHED" not in said
     return records(Monitor(policy="off"))
 
 
 @sdk
-def test_an_unedited_sdk_script(model, tmp_path):
+def test_a_script_with_and_without_calls_of_watch(model, tmp_path):
     look = {1: lambda: reply(None, ("terminal", {"command": "env > env.txt"}))}
     with ScriptedLLM(script(look)) as llm:
         found = launch(SDK_SCRIPT, model, llm, tmp_path)
-    assert [(record.task, record.stopped) for record in found] == [("hard-0", True), ("", False)]
-    assert len(llm.requests) == 3 + LENGTH
+    assert [record.task for record in found] == ["hard-0", "", "hard-1", "hard-2", "hard-3"]
+    assert [record.stopped for record in found] == [True, False, True, True, True]
+    assert len({record.sweep for record in found}) == 1
+    assert len(llm.requests) == 4 * 3 + LENGTH
     assert not re.search("EARLYEVAL_(MODEL|BOOT)|launch/boot", (tmp_path / "env.txt").read_text())
 
 
@@ -93,12 +110,12 @@ def test_v0s_evaluation_scripts_with_two_processes(model, tmp_path):
     assert {record.task: record.stopped for record in found} == {"hard-0": True, "even-0": False}
     assert len(llm.requests) == 3 + LENGTH  # the second pass does not run the stopped one again
     (sweep,) = read_sweeps([tmp_path / "out"], lambda run: len(run.steps))
-    assert [(run.task, run.stopped, steps) for run, steps in sweep.runs] == [("hard-0", True, 3)]
+    assert {run.task: run.stopped for run, _ in sweep.runs} == {"hard-0": True, "even-0": False}
     assert json.loads((tmp_path / "out/output.jsonl").read_text())["test_result"]["earlyeval"]
 
 
 @sdk
 def test_the_quickstart_saves_requests(tmp_path):
-    printed = python(ROOT / "examples/openhands_quickstart.py", cwd=tmp_path)
+    printed = python(ROOT / "examples/openhands_quickstart.py", cwd=tmp_path).stdout
     assert "scripted" in printed and "Warm-up" in printed
     assert re.search(r"Requests saved: [1-9]", printed), printed

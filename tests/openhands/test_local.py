@@ -3,14 +3,15 @@
 import asyncio
 import json
 import uuid
+from functools import partial
 from itertools import count
 
 import pytest
 
 from earlyeval_adapter import Monitor
-from earlyeval_adapter.errors import SetupError
+from earlyeval_adapter.launch.reopen import reopen
 from earlyeval_adapter.runs.read import read_sweeps
-from earlyeval_adapter.testing import EAGER, conformance
+from earlyeval_adapter.testing import EAGER, SKIP_ALL, conformance
 from earlyeval_adapter.testing.llm import ScriptedLLM, reply, turn
 from earlyeval_openhands import sdk, watch
 from tests.openhands import support
@@ -24,11 +25,14 @@ from tests.openhands.support import (
     records,
     requests,
     script,
+    thinker,
 )
 
 support.need_sdk()
+pytestmark = pytest.mark.slow
 
 from openhands.sdk import AgentContext, Conversation, LocalConversation, Tool  # noqa: E402
+from openhands.sdk.conversation.exceptions import ConversationRunError  # noqa: E402
 from openhands.sdk.hooks import HookConfig  # noqa: E402
 
 
@@ -186,35 +190,88 @@ def test_a_saved_conversation_reads_as_it_was_watched(converse, monitor, tmp_pat
     assert record.usage.cost == pytest.approx(sum(step.cost for step in steps))
 
 
-def test_each_configuration_is_a_sweep(converse, monitor):
-    def changed(**options):
-        return lambda llm: agent(llm, **options)
+def test_a_skip_outlasts_a_restart_until_it_is_reopened(converse, llm, model, tmp_path):
+    same = {"persistence_dir": tmp_path / "saved", "conversation_id": uuid.uuid4()}
 
+    def play():
+        monitor = Monitor(model, "dual", settings=SKIP_ALL)
+        conversation = converse(**same, workspace=tmp_path, prompt=None)
+        watcher = watch(conversation, monitor, task="hard-0")
+        conversation.send_message("Fix the bug")
+        conversation.run()
+        watcher.grade(True)
+        conversation.close()
+        ((saved, _),) = read_sweeps([tmp_path / "saved"], lambda run: None)[0].runs
+        (record,) = records(monitor)
+        return monitor, (len(llm.requests), record.skipped, record.outcome, saved.stopped)
+
+    assert play()[1] == (0, True, None, True)
+    monitor, again = play()
+    assert again == (0, True, None, True)
+    reopen(monitor.ledger, *monitor.ledger.sweeps())
+    assert play()[1] == (LENGTH, False, True, False)
+
+
+def test_a_conversation_that_is_under_way_is_not_skipped(converse, llm, skipping):
+    llm.script = script({2: lambda: reply("What now?")})
+    conversation = converse()
+    conversation.run()
+    assert not watch(conversation, skipping, task="hard-0").decision.stop
+
+
+def test_an_outage_is_an_error_and_the_scripts_retry_keeps_the_draw(converse, llm, model):
+    monitor = Monitor(model, "sampled", settings=["salt=1"])
+    llm.script = support.outage
+    for task in support.EVEN:
+        conversation = converse(agent=thinker)
+        if not watch(conversation, monitor, task=task).decision.stop:
+            break
+    with pytest.raises(ConversationRunError):
+        conversation.run()
+    lost = records(monitor)[-1]
+    assert (lost.error, lost.outcome) == (True, None)
+
+    llm.script = lambda request: reply("Done")
+    conversation = converse(agent=thinker)
+    watcher = watch(conversation, monitor, task=task)
+    conversation.run()
+    watcher.grade(False)
+    (retry,) = (record for record in records(monitor) if record.task == task)
+    assert (retry.draw, retry.error, retry.outcome) == (lost.draw, False, False)
+
+
+def test_what_makes_a_new_job(converse, skipping, tmp_path):
+    def jobs_after(*tasks, build=thinker, prompt="Fix {task} in {folder}"):
+        for task in tasks:
+            folder = tmp_path / uuid.uuid4().hex / task
+            text = prompt.format(task=task, folder=folder)
+            conversation = converse(agent=build, prompt=text, persistence_dir=folder)
+            watch(conversation, skipping, task=task)
+            conversation.run()
+        return [len(skipping.ledger.runs(job.id)) for job in skipping.ledger.sweeps()]
+
+    assert jobs_after("hard-0", "hard-1", "hard-0") == [3]
+    assert jobs_after("hard-0", "hard-1", prompt="Fix {task} carefully") == [3, 2]
     context = AgentContext(system_message_suffix="Be brief.")
-    for build in (agent, agent, changed(model="openai/gpt-4.1"), changed(agent_context=context)):
-        watch(converse(agent=build, prompt=None), monitor)
-    assert len(monitor.ledger.sweeps()) == 3
+    assert jobs_after("hard-2", build=partial(thinker, agent_context=context)) == [3, 2, 1]
+    assert jobs_after("hard-2", build=partial(thinker, model="openai/gpt-4.1")) == [3, 2, 1, 1]
 
 
-def test_an_acp_agent_is_refused_at_the_start(converse, monitor):
+def test_an_acp_agent_can_be_skipped(converse, skipping):
     from openhands.sdk.agent import ACPAgent
 
-    conversation = converse(agent=lambda llm: ACPAgent(acp_command=["true"]), prompt=None)
-    with pytest.raises(SetupError, match="ACP agent cannot be watched"):
-        watch(conversation, monitor)
+    conversation = converse(agent=lambda llm: ACPAgent(acp_command=["false"]), prompt=None)
+    watch(conversation, skipping, task="hard-0")
+    conversation.run()  # it would raise, since the command is no agent
+    assert [record.skipped for record in records(skipping)] == [True]
 
 
-def test_the_hook_takes_the_task_from_a_tag(hooked, launch, converse, llm):
-    launch()
-    converse(tags={"task": "hard-0"}).run()
-    assert len(llm.requests) == 3
-
-
-def test_a_conversation_with_no_task_is_left_to_finish(hooked, launch, converse, llm):
+def test_conversations_with_no_task_are_one_job_and_finish(hooked, launch, converse, llm):
     monitor = launch()
-    converse().run()
-    assert len(llm.requests) == LENGTH
-    assert [record.hold for record in records(monitor)] == ["unknown-task"]
+    for prompt in ("Fix this", "Fix that"):
+        converse(prompt=prompt).run()
+    assert (len(llm.requests), len(monitor.ledger.sweeps())) == (2 * LENGTH, 1)
+    assert [record.hold for record in records(monitor)] == ["unknown-task"] * 2
 
 
 def test_calling_watch_under_the_hook_makes_one_run(hooked, launch, converse, llm):

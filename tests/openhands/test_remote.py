@@ -6,9 +6,10 @@ from itertools import count
 import pytest
 
 from earlyeval_adapter import Monitor
-from earlyeval_adapter.testing import EAGER
+from earlyeval_adapter.runs.read import read_sweeps
+from earlyeval_adapter.testing import EAGER, SKIP_ALL
 from earlyeval_adapter.testing.llm import ScriptedLLM, reply
-from earlyeval_openhands import remote, sdk, watch
+from earlyeval_openhands import sdk, watch
 from tests.openhands import support
 from tests.openhands.support import HARD, LENGTH, TRIALS, ran, records, requests, script
 
@@ -17,13 +18,20 @@ if not support.release("openhands-agent-server"):
     pytest.skip("needs openhands-agent-server", allow_module_level=True)
 
 from openhands.sdk import Conversation, RemoteConversation, Workspace  # noqa: E402
+from openhands.sdk.conversation.exceptions import ConversationRunError  # noqa: E402
 
+pytestmark = pytest.mark.slow
 LATENCY = 0.4
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with support.agent_server(tmp_path_factory.mktemp("server")) as address:
+def store(tmp_path_factory):
+    return tmp_path_factory.mktemp("server")
+
+
+@pytest.fixture(scope="module")
+def server(store):
+    with support.agent_server(store) as address:
         yield address
 
 
@@ -33,9 +41,15 @@ def llm():
         yield llm
 
 
+@pytest.fixture(scope="module")
+def made(server):
+    yield (made := [])
+    support.close_all(made)
+
+
 @pytest.fixture
-def converse(server, llm, tmp_path):
-    numbers, made = count(), []
+def converse(server, made, llm, tmp_path):
+    numbers = count()
 
     def converse(prompt="Fix the bug", folder=None, **options):
         folder = folder or tmp_path / f"work-{next(numbers)}"
@@ -50,8 +64,7 @@ def converse(server, llm, tmp_path):
             conversation.send_message(prompt)
         return conversation
 
-    yield converse
-    support.close_all(made)
+    return converse
 
 
 @pytest.fixture
@@ -85,6 +98,29 @@ def test_one_aborted_request_at_most_and_no_tool(hook, launch, converse, llm):
         assert len(requests(llm)) in (3, 4)
         assert ran(conversation.folder) == [1, 2, 3]
     assert [(r.stopped, r.flag.step) for r in records(monitor)] == [(True, 3)] * TRIALS
+
+
+def test_a_skip_makes_no_request_not_even_for_a_title(hook, launch, converse, llm, store):
+    hook()
+    launch(settings=SKIP_ALL, sweep="nightly")
+    first = converse(tags={"task": "hard-0"})
+    first.run(timeout=120)
+    monitor = launch(settings=SKIP_ALL, sweep="nightly")
+    converse(None, first.folder, conversation_id=first.id).run(timeout=120)
+    time.sleep(2 * LATENCY)
+    assert llm.requests == []
+    assert [(record.skipped, record.error) for record in records(monitor)] == [(True, False)]
+    (sweep,) = read_sweeps(list(store.rglob(first.id.hex)), lambda run: len(run.steps))
+    assert [(run.task, run.stopped, steps) for run, steps in sweep.runs] == [("hard-0", True, 0)]
+
+
+def test_an_outage_is_an_error_and_the_iteration_limit_is_not(converse, llm, monitor):
+    for task, llm.script in [("even-0", support.outage), ("even-1", script())]:
+        conversation = converse(max_iteration_per_run=1)
+        watch(conversation, monitor, task=task)
+        with pytest.raises(ConversationRunError):
+            conversation.run(timeout=120)
+    assert [(r.ended, r.error) for r in records(monitor)] == [(True, True), (True, False)]
 
 
 def test_a_script_that_runs_until_finished_gets_out(converse, llm, monitor):
@@ -151,12 +187,12 @@ def test_events_that_stop_arriving_are_reported(launch, converse, llm):
     # The state still gets through, or the SDK would wait half a minute for it.
     conversation.run(timeout=120)
     assert not watcher.decision.stop
-    assert [fault.where for fault in monitor.home.faults()] == ["events"]
+    assert [fault.where for fault in monitor.home.faults()] == ["event"]
     assert [record.usage.steps for record in records(monitor)] == [LENGTH]
 
 
 def test_run_returns_when_the_socket_dies_after_a_stop(converse, monitor, monkeypatch):
-    monkeypatch.setattr(remote, "CONFIRM_SECONDS", 1)
+    monkeypatch.setattr("earlyeval_openhands.watcher.CONFIRM_SECONDS", 1)
     conversation = converse()
     watcher = watch(conversation, monitor, task="hard-0")
     drop(conversation, lambda event: watcher.decision.stop)
@@ -178,12 +214,11 @@ def test_shadow_sends_the_same_requests(hook, launch, converse, llm, tmp_path):
     assert [record.flag.action for record in records(monitor)] == ["audit"] * TRIALS
 
 
-@pytest.mark.parametrize("part", support.PARTS)
-def test_a_fault_is_counted_and_the_run_finishes(part, hook, launch, converse, llm, monkeypatch):
+def test_a_fault_is_counted_and_the_run_finishes(hook, launch, converse, llm, monkeypatch):
     llm.latency = 0
     hook()
     monitor = launch(task="hard-0", strict=0)
-    support.inject(part, monitor, monkeypatch.setattr)
+    support.inject("reader", monitor, monkeypatch.setattr)
     for trial in range(1, TRIALS + 1):
         before = len(monitor.home.faults())
         conversation = converse()

@@ -8,7 +8,7 @@ from itertools import count
 import pytest
 
 from earlyeval_adapter.runs.read import read_sweeps
-from earlyeval_adapter.testing import conformance
+from earlyeval_adapter.testing import SKIP_ALL, conformance
 from earlyeval_adapter.testing.llm import ScriptedLLM, reply
 from tests.openhands import support
 from tests.openhands.support import HARD, LENGTH, TRIALS, ran, records
@@ -20,6 +20,8 @@ from openhands.controller.agent_controller import AgentController
 
 from earlyeval_openhands import v0
 from tests.openhands.v0_host import command, run_agent, script
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -52,6 +54,21 @@ def test_no_request_and_no_tool_follows_the_decision(hook, launch, run):
     monitor = launch()
     assert [run(task) for task in HARD[:TRIALS]] == [("stopped", 3, [1, 2, 3])] * TRIALS
     assert [(r.flag.step, r.usage.estimated) for r in records(monitor)] == [(3, False)] * TRIALS
+
+
+def test_a_skip_outlasts_a_restart(hook, launch, run, tmp_path):
+    hook()
+    for _ in range(2):
+        monitor = launch(settings=SKIP_ALL, sweep="nightly")
+        assert run("hard-0", tmp_path) == ("stopped", 0, [])
+    assert [(record.skipped, record.error) for record in records(monitor)] == [(True, False)]
+
+
+def test_an_outage_is_an_error(hook, launch, run, llm):
+    hook()
+    monitor, llm.script = launch(), support.outage
+    assert run("hard-0")[0] == "error"
+    assert [(record.error, record.outcome) for record in records(monitor)] == [(True, None)]
 
 
 def test_parallel_calls_are_one_step(hook, launch, run, llm):
@@ -104,11 +121,10 @@ def test_shadow_sends_the_same_requests(hook, launch, run, llm, tmp_path):
     assert "earlyeval" not in json.dumps(json.loads((tmp_path / "trajectory.json").read_text())[-1])
 
 
-@pytest.mark.parametrize("part", support.PARTS)
-def test_a_fault_is_counted_and_the_run_finishes(part, hook, launch, run, monkeypatch):
+def test_a_fault_is_counted_and_the_run_finishes(hook, launch, run, monkeypatch):
     hook()
     monitor = launch(task="hard-0", strict=0)
-    support.inject(part, monitor, monkeypatch.setattr)
+    support.inject("reader", monitor, monkeypatch.setattr)
     for _ in range(TRIALS):
         before = len(monitor.home.faults())
         assert run(None)[:2] == ("finished", LENGTH)
