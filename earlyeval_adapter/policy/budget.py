@@ -1,8 +1,15 @@
-"""How many flags a job can afford: the budget of wrong stops, and the breaker on its audits."""
+"""How many flags a job can afford, how many of them it may stop, and the breaker on its audits.
+
+The score is unbiased at any chance q of finishing, but a wrong flag adds 1 / q - 1 to its variance.
+When an agent breaks or recovers, all flags of one verdict go wrong at once, and no model can know
+before an outcome shows it. So q rises with the doubt on a verdict: the stops and surprises since
+a run last bore it out.
+"""
 
 from __future__ import annotations
 
 import math
+from bisect import bisect_left, insort
 from collections import Counter
 
 import numpy as np
@@ -18,6 +25,12 @@ _FULL_USE = 0.9
 TRIP = 20.0
 #: The breaker's alternatives, as multiples of the allowed share of wrong flags.
 _MULTIPLES = (1.5, 2, 4, 8)
+# These were chosen with benchmarks/verdicts.py, to hold the mean error under 2 points.
+#: With no doubt, the odds of a stop are the square of the job's size in units of this many runs.
+#: A smaller job counts as one unit, since a single run is already about 2 points of its score.
+_UNIT = 55
+#: The doubt that a wrong audit adds for good, and that a wholly unexpected outcome adds, in stops.
+_WRONG_AUDIT, _SURPRISE = 2, 6
 
 
 def evidence(wrong: int, audits: int, level: float) -> float:
@@ -30,20 +43,29 @@ def evidence(wrong: int, audits: int, level: float) -> float:
 
 
 class Budget:
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, planned: int = 0) -> None:
         self._policy = policy
+        self._planned = planned
         #: Expected wrong flags per 100 runs. None under fixed thresholds.
         self._allowed = policy.budget and policy.budget / max(policy.enforce, _FULL_USE)
         self._runs = 0
         self._risk_spent = self._risk_audited = 0.0
         self._audits: Counter[Verdict] = Counter()
         self._wrong: Counter[Verdict] = Counter()
+        #: The ids of the latest run to start, and of the latest that ended as each verdict says.
+        self._latest = 0
+        self._borne_out: Counter[Verdict] = Counter()
+        #: For each unit of doubt, in order, the id after which a run must start to clear it.
+        self._doubts: dict[Verdict, list[int]] = {verdict: [] for verdict in VERDICTS}
+        self._noted: set[int] = set()
         #: Why the breaker tripped. It stays tripped.
         self.tripped = ""
 
     def count(self, run: RunRecord, sign: int) -> None:
         """Add a version of a record to the totals, or with -1 take it out."""
         self._runs += sign
+        if sign > 0:
+            self._note(run)
         if (flag := run.flag) is None or run.hold:
             return
         self._risk_spent += sign * flag.risk
@@ -77,7 +99,14 @@ class Budget:
         return self._allowed is None or self._spent(risk) <= self._allowed / 100 * self._runs
 
     def finish_chance(self, verdict: Verdict) -> float:
-        return 1 - self._policy.enforce
+        least = 1 - self._policy.enforce
+        if self._allowed is None or not least:
+            return least
+        doubts = self._doubts[verdict]
+        doubt = len(doubts) - bisect_left(doubts, self._borne_out[verdict])
+        doubt += 1 + _WRONG_AUDIT * self._wrong[verdict]
+        size = max(self._planned, self._runs, _UNIT) / _UNIT
+        return max(least, doubt / (doubt + size**2))
 
     def check_breaker(self) -> str:
         level = self._policy.max_stop_error
@@ -89,6 +118,23 @@ class Budget:
                     f"where at most {level:.0%} may be"
                 )
         return self.tripped
+
+    def _note(self, run: RunRecord) -> None:
+        self._latest = max(self._latest, run.id)
+        if run.id in self._noted:
+            return
+        if run.flag and run.stopped:
+            # Runs already in flight cannot clear it: they may be from before the change.
+            self._noted.add(run.id)
+            insort(self._doubts[run.flag.verdict], self._latest)
+        elif run.outcome is not None:
+            self._noted.add(run.id)
+            seen, other = VERDICTS if run.outcome else VERDICTS[::-1]
+            # An error that the host counts as a failure is a surprise, but bears nothing out.
+            if not run.error:
+                self._borne_out[seen] = max(self._borne_out[seen], run.id)
+            for _ in range(round(_SURPRISE * abs(run.outcome - (run.chance or 0.5)))):
+                insort(self._doubts[other], run.id)
 
     def _spent(self, more: float = 0.0) -> float:
         # Where audits find more errors than the model expected, all its risks are too low.

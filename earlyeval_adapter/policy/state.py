@@ -29,7 +29,7 @@ class SweepState(Generic[Features]):
         self.policy = policy
         self.predictor = predictor
         self.salt = salt
-        self.budget = Budget(policy)
+        self.budget = Budget(policy, len(planned))
         self.sampler = Sampler(policy.spend, salt, planned) if policy.spend else None
         #: Of a job that is run against another. Set it before the first `update`.
         self.baseline: Baseline | None = None
