@@ -10,9 +10,10 @@ import pytest
 from earlyeval_adapter import load_policy
 from earlyeval_adapter.models.base import Training
 from earlyeval_adapter.models.train import Trainer, read_traces
-from earlyeval_adapter.replay import summary
+from earlyeval_adapter.replay import details, text
 from earlyeval_adapter.replay.folds import leave_out
 from earlyeval_adapter.replay.simulate import Conditions
+from earlyeval_adapter.replay.summary import summarise
 from earlyeval_adapter.runs.read import read_sweeps
 from tests.synthetic import make_sweep, write
 
@@ -31,14 +32,15 @@ def logs(tmp_path_factory):
 def replayed(logs, jobs):
     sweeps = read_traces([logs], "default", jobs)
     folds = leave_out(sweeps, Trainer("default", Training(examples=())), jobs=jobs)
+    summary = summarise(folds, load_policy("dual"), Conditions())
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(summary, "_WORTH_WORKERS", 0)
-        result = summary.summarise(folds, load_policy("dual"), Conditions(), jobs)
+        patch.setattr(details, "_WORTH_WORKERS", 0)
+        curves = details.curves(summary, jobs)
     return {
         "skipped": [sweep.skipped for sweep in sweeps],
         "models": [fold.model.predictor.dump() for fold in folds],
-        "readings": [entry.readings.tobytes() for fold in folds for entry in fold.entries],
-        "summary": summary.to_json(result),
+        "readings": [run.readings.tobytes() for fold in folds for run in fold.runs],
+        "summary": text.to_json(summary, curves),
     }
 
 
@@ -55,11 +57,13 @@ def readers(logs, jobs):
     return {process for sweep in sweeps for _, process in sweep.runs}
 
 
+@pytest.mark.slow
 def test_two_jobs_give_what_one_does(logs, alone):
     assert os.getpid() not in readers(logs, 2)
     assert replayed(logs, 2) == alone
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_takes_over_and_gives_the_same(logs, request):
     distributed = pytest.importorskip("distributed")
     cluster = distributed.LocalCluster(
@@ -69,6 +73,23 @@ def test_a_dask_cluster_takes_over_and_gives_the_same(logs, request):
         assert readers(logs, -1) <= set(client.run(os.getpid).values())
         result = replayed(logs, -1)
     assert result == request.getfixturevalue("alone")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["raise MemoryError", "os.kill(os.getpid(), 9)"])
+def test_a_worker_that_runs_out_of_memory_gives_one_line(logs, tmp_path, fault):
+    code = f"""
+import os
+from earlyeval_adapter.cli import main
+from earlyeval_adapter.models import train
+def trace(run, recipe):
+    {fault}
+train.trace = trace
+main()"""
+    command = [sys.executable, "-c", code, "train", logs, "--jobs=2", "-o", tmp_path / "model"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, "Traceback" in done.stderr) == (2, False)
+    assert done.stderr.startswith("earlyeval: memory ran out")
 
 
 def test_a_host_scores_runs_without_importing_what_training_needs():

@@ -10,8 +10,8 @@ from pytest import approx
 from scipy.stats import beta, spearmanr
 
 from earlyeval_adapter.cli import main
-from earlyeval_adapter.replay.insight import within_task_auc
-from earlyeval_adapter.replay.simulate import Entry
+from earlyeval_adapter.replay.details import within_task_auc
+from earlyeval_adapter.replay.simulate import ScoredRun
 from earlyeval_adapter.schema import Run
 from earlyeval_adapter.testing import EAGER, write_model
 from tests.report.pages import HOSTILE, SHOWN, Page
@@ -52,7 +52,7 @@ def logs(tmp_path):
 
 
 def replay(*arguments, code=0, env=None):
-    arguments = ["replay", "--jobs=1", *map(str, arguments)]
+    arguments = ["replay", "--jobs=1", "--seeds=1", *map(str, arguments)]
     result = CliRunner().invoke(main, arguments, env=env, catch_exceptions=False)
     assert result.exit_code == code, result.output
     return result
@@ -93,9 +93,6 @@ def test_the_figures_follow_from_the_runs(logs, model):
     assert sum(sweep["stops"] for sweep in found["sweeps"]) == len(stops)
     assert all(set(point) == {"wrong_per_100", "steps_saved"} for point in found["frontier"])
 
-
-def test_baselines_are_at_the_policys_own_level_of_error(logs, model):
-    summary = data(logs, "--model", model, *STOPPING)["summary"]
     own = summary["baselines"][0]
     assert own["wrong_per_100"] == summary["wrong_per_100"]
     assert own["model"] == own["history"] > 40  # a model of a table has no heads
@@ -110,9 +107,9 @@ def test_a_shadow_stops_nothing_and_leads_with_what_its_flags_would_save(logs, m
     assert {run["stopped_at"] for run in found["runs"]} == {None}
     would = summary["if_enforced"]["steps_saved"]
     assert would > 40
-    first, second = replay(*arguments).stdout.splitlines()[:2]
-    assert first.startswith(f"Stopping at every flag would save {would:.1f}% of cost")
-    assert "stops nothing" in second
+    first, *_, last = replay(*arguments).stdout.splitlines()
+    assert first.startswith(f"Stopping at every flag would save ${8 * would:.2f} of $800.00")
+    assert "stops nothing" in last
 
 
 def test_a_gain_that_stopping_hides_shows_in_the_ranking(tmp_path, model):
@@ -131,19 +128,19 @@ def test_the_auc_pairs_only_long_runs_of_one_sweep_and_task():
     def entry(task, resolved, reading, steps=21):
         readings = np.zeros((steps, 2))
         readings[19, 0] = reading
-        return Entry(Run(task=task, run="", resolved=resolved), readings)
+        return ScoredRun(Run(task=task, run="", resolved=resolved), readings=readings)
 
     entries = [entry("a", True, 2), entry("a", False, 1), entry("a", False, 2)]
     entries += [entry("a", False, 9, steps=20), entry("a", None, 9), entry("b", False, 9)]
-    other = SimpleNamespace(name="other", entries=[entry("a", False, 9)])
-    found = within_task_auc([SimpleNamespace(name="one", entries=entries), other])
-    assert (found.value, found.pairs) == (0.75, 2)
+    other = SimpleNamespace(name="other", runs=[entry("a", False, 9)])
+    found = within_task_auc([SimpleNamespace(name="one", runs=entries), other])
+    assert found == {"step": 20, "value": 0.75, "pairs": 2}
 
 
 @pytest.mark.parametrize(
     ("sweep", "arguments", "warning"),
     [
-        ({"tasks": ["new"]}, [], "has not seen the task"),
+        ({"tasks": ["new"]}, [], "has not seen in this version"),
         ({"tasks": EASY[:9]}, [], "too few before its last run"),
         ({}, ["--labels=none"], "Use --labels pilot"),
         ({"resolved": None}, [], "no run has an outcome"),
@@ -161,30 +158,34 @@ def test_it_says_why_nothing_can_be_stopped(tmp_path, model, sweep, arguments, w
 def test_it_warns_of_a_sweep_that_the_model_was_trained_on(logs, tmp_path):
     trained = CliRunner().invoke(main, ["train", str(logs), "-o", str(tmp_path / "own")])
     assert trained.exit_code == 0, trained.output
-    warnings = data(logs, "--model", tmp_path / "own")["warnings"]
-    assert warnings[0].startswith("odd, plain: the model was trained on these runs")
-    assert not any("was trained on" in warning for warning in data(logs)["warnings"])
+    assert (
+        "odd, plain: the model was trained on" in replay(logs, "--model", tmp_path / "own").stderr
+    )
+    assert "was trained on" not in replay(logs).stderr
 
 
 def test_runs_that_were_really_stopped_are_left_out_with_a_warning(logs, model):
     write_sweep(logs, "odd", [], tasks=["cut-short"], stopped=True, resolved=None)
-    found = data(logs, "--model", model)
+    found = data(logs, "--model", model, "--policy=sampled")
     assert len(found["runs"]) == 160
-    assert found["warnings"][0].startswith("odd: 1 of its runs were really stopped")
+    assert found["warnings"][0].startswith("odd: runs that were really skipped or stopped")
 
 
 def test_a_model_excludes_training_options_and_the_command_line_wins(logs, model):
     refused = replay(logs, "--model", model, "--recipe=paper", code=2)
     assert "--recipe is for training" in refused.stderr
-    assert "+" in data(logs, "--model", model, env={"EARLYEVAL_RECIPE": "paper"})["model"]
-    held_out = data(logs, "--recipe=default", env={"EARLYEVAL_MODEL": str(model)})
-    assert "left out" in held_out["model"]
+    named = replay(logs, "--details", "--model", model, env={"EARLYEVAL_RECIPE": "paper"})
+    assert "Predictor: default+" in named.stdout
+    held_out = replay(logs, "--details", "--recipe=default", env={"EARLYEVAL_MODEL": str(model)})
+    assert "left out" in held_out.stdout
 
 
 def test_options_come_from_the_environment(logs, model):
     values = {"model": str(model), "labels": "pilot", "order": "sorted", "seed": "3"}
+    values |= {"policy": "sampled", "in_flight": "2"}
     found = data(logs, env={f"EARLYEVAL_{key.upper()}": value for key, value in values.items()})
     assert (found["labels"], found["order"], found["seed"]) == ("pilot", "sorted", 3)
+    assert found["in_flight"] == 2
 
 
 def test_the_page_never_replaces_an_input(logs, model):
@@ -192,8 +193,10 @@ def test_the_page_never_replaces_an_input(logs, model):
         assert "overwritten" in replay(logs, "--model", model, "--html", path, code=2).stderr
 
 
+@pytest.mark.slow
 def test_the_page_is_written_though_stdout_closes(logs, model, tmp_path):
     command = [sys.executable, "-m", "earlyeval_adapter", "replay", logs, "--model", model]
+    command += STOPPING
     with subprocess.Popen([*command, "--html", tmp_path / "p"], stdout=subprocess.PIPE) as process:
         process.stdout.close()
     assert "Savings against errors" in Page(tmp_path / "p").text
@@ -205,12 +208,14 @@ def test_the_page_charts_every_flagged_run(logs, model, tmp_path):
     source = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert source.count('preserveAspectRatio="none"') == flags + len(found["wrong"])
     assert len(source) < 25_000 + 500 * flags
-    assert f"{found['summary']['steps_saved']:.1f}% of steps" in source.split("<h1>")[1][:99]
+    assert f"({found['summary']['steps_saved']:.0f}%)" in source.split("<h1>")[1][:99]
 
 
 def test_hostile_text_stays_text(tmp_path, model):
     logs = write_sweep(tmp_path / "runs.jsonl", HOSTILE, [HOSTILE], tasks=[HOSTILE, "unknown"])
-    result = replay(logs, "--model", model, *STOPPING, "--html", tmp_path / "page.html")
+    result = replay(
+        logs, "--model", model, *STOPPING, "--details", "--html", tmp_path / "page.html"
+    )
     page = Page(tmp_path / "page.html")
     assert page.inert
     assert f"{SHOWN}-1" in result.stdout and f"{SHOWN}-1" in page.text
