@@ -72,34 +72,35 @@ class Commands:
         return model, time.thread_time() - start
 
     def table(self, baseline: float) -> Iterator[list[object]]:
-        yield ["Work", "Target", "Measured"]
-        yield ["`earlyeval --help`", "0.3 s", self.earlyeval("--help", repeats=5)]
+        yield ["Work", "Measured"]
+        yield ["`earlyeval --help`", self.earlyeval("--help", repeats=5)]
         imported = self.python("-c", "import earlyeval_adapter", repeats=5)
-        yield ["`import earlyeval_adapter`", "0.3 s", imported]
+        yield ["`import earlyeval_adapter`", imported]
         launched = self.earlyeval("run", *_MODEL, "--", sys.executable, "-c", "", repeats=5)
-        yield ["`earlyeval run` of an empty program", "", launched]
+        yield ["`earlyeval run` of an empty program", launched]
         load = "from earlyeval_adapter import Monitor; Monitor('terminal-bench-2').sweep()"
-        yield ["a host's process loads the model", "", self.python("-c", load, repeats=5)]
+        yield ["a host's process loads the model", self.python("-c", load, repeats=5)]
 
-        few = self.scratch / "few"
-        for trial in sorted((self._logs / _ONE_SWEEP).glob("*__*"))[:20]:
-            _copy(trial, few / trial.name)
-        yield ["`replay --model`, 20 runs", "", self.earlyeval("replay", few, *_MODEL, repeats=3)]
+        results = self.corpus / "results" / "terminal-bench-2.csv"
+        for policy in ("sampled", "dual"):
+            cost = self.earlyeval("replay", results, "--policy", policy, "--json")
+            yield [f"`replay --policy {policy}`, a table of 54 agents, each left out", cost]
         one = self.earlyeval("replay", self._logs / _ONE_SWEEP, *_MODEL)
-        yield ["`replay --model`, a sweep of 445 runs", "10 s", one]
+        yield ["`replay --model`, a sweep of 445 runs", one]
+        yield ["`replay`, leaving each of 11 sweeps out", self.replay(self._logs)]
+        yield ["`replay --json`, the same", self.replay(self._logs, "--json")]
 
         subset = [self._logs / name for name in SUBSET]
-        yield ["training on two sweeps, the straightforward way", "", f"{baseline:.1f} s of CPU"]
+        yield ["training on two sweeps, the straightforward way", f"{baseline:.1f} s of CPU"]
         for recipe in ("default", "paper"):
             cost = self.train(*subset, "--recipe", recipe, repeats=3)
-            ratio = f"{cost}; {baseline / cost.seconds:.1f} times"
-            yield [f"`train --recipe {recipe}`, the same two", "10 times as fast", ratio]
-        yield ["`train`, all 11 sweeps", "60 s, 2 GB", self.train(self._logs)]
-        yield ["`train --jobs 1`", "", self.train(self._logs, "--jobs", 1)]
+            ratio = f"{cost}; {baseline / cost.seconds:.1f} times as fast"
+            yield [f"`train --recipe {recipe}`, the same two", ratio]
+        yield ["`train`, all 11 sweeps", self.train(self._logs)]
+        yield ["`train --jobs 1`", self.train(self._logs, "--jobs", 1)]
         converted = self.scratch / "runs.jsonl"
-        yield ["`convert`", "", self.earlyeval("convert", self._logs, "-o", converted)]
-        yield ["`train` from that one file", "", self.train(converted)]
-        yield ["`replay`, leaving each sweep out", "180 s", self.replay(self._logs)]
+        yield ["`convert`", self.earlyeval("convert", self._logs, "-o", converted)]
+        yield ["`train` from that one file", self.train(converted)]
 
     def training_table(self) -> Iterator[list[object]]:
         yield ["Training on all 11 sweeps", "Measured", "Times as fast"]

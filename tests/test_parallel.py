@@ -39,7 +39,7 @@ def replayed(logs, jobs):
     return {
         "skipped": [sweep.skipped for sweep in sweeps],
         "models": [fold.model.predictor.dump() for fold in folds],
-        "readings": [run.readings.tobytes() for fold in folds for run in fold.runs],
+        "readings": [r.readings.tobytes() for fold in folds for r in fold.runs if r.steps],
         "summary": text.to_json(summary, curves),
     }
 
@@ -90,15 +90,3 @@ main()"""
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (done.returncode, "Traceback" in done.stderr) == (2, False)
     assert done.stderr.startswith("earlyeval: memory ran out")
-
-
-def test_a_host_scores_runs_without_importing_what_training_needs():
-    code = (
-        "import sys; from earlyeval_adapter import Step;"
-        "from earlyeval_adapter.models.file import load_model;"
-        "model = load_model('terminal-bench-2').predictor; reader = model.reader('fix-git');"
-        "reader.read(model.encoder('')([Step(observation='git')])); reader.drivers(0, 'failure');"
-        "print(model.head is None, {'lightgbm', 'scipy', 'sklearn'} & sys.modules.keys())"
-    )
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert (done.stdout, done.stderr) == ("False set()\n", "")

@@ -18,6 +18,7 @@ from earlyeval_adapter.text import plural
 
 #: A simpler way whose error is within this factor of the policy's does as well. By judgement.
 _AS_WELL = 1.05
+_HINT = " Try --policy sampled."
 
 
 def answer(summary: Summary) -> Iterator[str]:
@@ -26,7 +27,7 @@ def answer(summary: Summary) -> Iterator[str]:
     runs, sweeps = plural(sum(map(len, summary.first)), "run"), plural(len(summary.folds), "sweep")
     verb = "flag" if not policy.enforce else "stop" if policy.min_step else "skip"
     if not found.stops:
-        yield f"Policy {policy.name} would {verb} none of the {runs}."
+        yield f"Policy {policy.name} would {verb} none of the {runs}.{'' if policy.spend else _HINT}"
         return
     savings, spread = found.savings, found.saved
     measured = savings.cost or savings.seconds or savings.steps.total
@@ -40,13 +41,14 @@ def answer(summary: Summary) -> Iterator[str]:
         listed = ", and ".join(f"by {points:.2f} with {way}" for way, points in ways.items())
         yield f"For the same cost, it would be off {listed}."
         if ways[way := min(ways, key=ways.__getitem__)] <= _AS_WELL * error.points.mean:
-            yield f"So the policy gains nothing here: running {way} does as well or better."
+            does = "better" if _AS_WELL * ways[way] < error.points.mean else "as well"
+            yield f"So the policy gains nothing here: running {way} does {does}."
     if found.seeds > 1:
         off = f" and is off by {error.points.low:.2f} to {error.points.high:.2f}" if error else ""
         yield f"Over {found.seeds} seeds, it saves {spread.low:.0f}% to {spread.high:.0f}%{off}."
     yield f"It would {verb} {found.stops:,.0f} of {runs}, in {sweeps}."
     if not policy.enforce:
-        yield f"Policy {policy.name} itself stops nothing. Try --policy sampled, or dual."
+        yield f"Policy {policy.name} itself stops nothing.{_HINT}"
 
 
 def particulars(summary: Summary) -> Iterator[str]:
@@ -116,7 +118,7 @@ def _warnings(summary: Summary, fold: Fold, replayed: Sequence[ReplayedRun]) -> 
             "live": "it had too few before its last runs ended. Give more graded runs",
         }[summary.conditions.labels]
         needs = plural(summary.policy.warmup, "outcome")
-        yield f"nothing is stopped until a job has {needs}, and {cause}, or --policy sampled."
+        yield f"nothing is stopped until a job has {needs}, and {cause}."
     if "breaker" in holds:
         yield "too many checked flags were wrong, so no later run was stopped."
 

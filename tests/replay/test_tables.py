@@ -93,7 +93,7 @@ def test_it_says_when_a_simpler_way_does_as_well(tmp_path):
     path = write(tmp_path / "t.csv", 4 * rows("lone"))
     said = earlyeval("replay", path, "--policy=sampled", "--set=spend=0.3", "--seeds=2").stdout
     assert "by 0.00 with fewer attempts" in said
-    assert "gains nothing here: running fewer attempts does as well" in said
+    assert "gains nothing here: running fewer attempts does better" in said
 
 
 @pytest.mark.parametrize("kept", [1, 2])
