@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.models.default.history import Results
@@ -33,13 +33,17 @@ class Fold:
     left_out: int = 0
     #: The model was trained on these runs.
     seen: bool = False
+    #: Gives each sweep its own salt, as live jobs have. With one, their errors would go together.
+    place: int = 0
 
     def play(self, policy: Policy, how: Conditions, line: float | None = None) -> list[ReplayedRun]:
+        policy = evolve(policy, salt=policy.salt + (self.place << 32))
         return simulate(self.runs, self.model.predictor, policy, how, line)
 
 
 def with_model(sweeps: Sequence[Sweep], model: Model) -> list[Fold]:
-    return [_fold(sweep, model, seen=_has_seen(model, sweep)) for sweep in _playable(sweeps)]
+    placed = enumerate(_playable(sweeps))
+    return [evolve(_fold(s, model), seen=_has_seen(model, s), place=place) for place, s in placed]
 
 
 def leave_out(
@@ -66,7 +70,8 @@ def leave_out(
         for names in [[name for name in benchmarks if benchmarks[name] == benchmark]]
         for first in range(min(most, len(names)))
     ]
-    results = Results().plus({**trainer.training.outcomes, **_graded(sweeps)}).counts
+    graded = {**trainer.training.outcomes, **{sweep.name: _graded(sweep) for sweep in sweeps}}
+    results = Results().plus(graded).counts
     plans = []
     for names in groups:
         hidden = set(names)
@@ -78,7 +83,8 @@ def leave_out(
         plans.append((names, hidden))
     # Sending a table to workers takes longer than fitting it.
     made = parallel_map(_held, plans, sweeps, trainer, jobs=jobs if logs else 1, label="Training")
-    return [fold for name in benchmarks for folds in made for fold in folds if fold.name == name]
+    named = {fold.name: fold for folds in made for fold in folds}
+    return [evolve(named[s.name], place=place) for place, s in enumerate(sweeps) if s.name in named]
 
 
 def _held(
@@ -101,12 +107,12 @@ def _first_model(sweep: Sweep) -> Model:
     return model if name and not _has_seen(model := load_model(name), sweep) else blank_model()
 
 
-def _fold(sweep: Sweep, model: Model, *, seen: bool = False) -> Fold:
+def _fold(sweep: Sweep, model: Model) -> Fold:
     runs, readable = [], _has_steps(sweep)
     for run, encoded in (pair for pair in sweep.runs if not pair[0].stopped):
         readings = model.predictor.reader(run.task).read(encoded.block) if readable else None
         runs.append(ScoredRun(run, model.task_status(run.task, run.checksum), encoded, readings))
-    return Fold(sweep.name, model, runs, len(sweep.runs) - len(runs), seen)
+    return Fold(sweep.name, model, runs, len(sweep.runs) - len(runs))
 
 
 def _playable(sweeps: Sequence[Sweep]) -> list[Sweep]:
@@ -125,13 +131,15 @@ def _benchmark(sweep: Sweep) -> str:
     return name and (bundled_for(name, [run.task for run, _ in sweep.runs]) or name)
 
 
-def _graded(sweeps: Sequence[Sweep]) -> dict[str, list[Run]]:
-    return {s.name: [run for run, _ in s.runs if run.resolved is not None] for s in sweeps}
+def _graded(sweep: Sweep) -> list[Run]:
+    """Without tasks that met an error, which one copy may count and another leave out."""
+    errors = {run.task for run, _ in sweep.runs if run.error}
+    return [run for run, _ in sweep.runs if run.resolved is not None and run.task not in errors]
 
 
 def _has_seen(model: Model, sweep: Sweep) -> bool:
     named = sweep.name in (*model.card.get("sweeps", ()), *model.card.get("table_agents", ()))
-    own = Results().plus(_graded([sweep])).counts[sweep.name]
+    own = Results().plus({"": _graded(sweep)}).counts[""]
     return named or bool(_copies("", own, getattr(model.predictor, "results", Results()).counts))
 
 

@@ -18,7 +18,7 @@ from earlyeval_adapter.text import plural
 
 #: A simpler way whose error is within this factor of the policy's does as well. By judgement.
 _AS_WELL = 1.05
-_HINT = " Try --policy sampled."
+_HINT = "Try --policy sampled."
 
 
 def answer(summary: Summary) -> Iterator[str]:
@@ -27,7 +27,8 @@ def answer(summary: Summary) -> Iterator[str]:
     runs, sweeps = plural(sum(map(len, summary.first)), "run"), plural(len(summary.folds), "sweep")
     verb = "flag" if not policy.enforce else "stop" if policy.min_step else "skip"
     if not found.stops:
-        yield f"Policy {policy.name} would {verb} none of the {runs}.{'' if policy.spend else _HINT}"
+        yield f"Policy {policy.name} would {verb} none of the {runs}."
+        yield from [] if policy.spend else [_HINT]
         return
     savings, spread = found.savings, found.saved
     measured = savings.cost or savings.seconds or savings.steps.total
@@ -48,7 +49,7 @@ def answer(summary: Summary) -> Iterator[str]:
         yield f"Over {found.seeds} seeds, it saves {spread.low:.0f}% to {spread.high:.0f}%{off}."
     yield f"It would {verb} {found.stops:,.0f} of {runs}, in {sweeps}."
     if not policy.enforce:
-        yield f"Policy {policy.name} itself stops nothing.{_HINT}"
+        yield f"Policy {policy.name} itself stops nothing. {_HINT}"
 
 
 def particulars(summary: Summary) -> Iterator[str]:

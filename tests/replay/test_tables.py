@@ -9,12 +9,12 @@ import pytest
 from click.testing import CliRunner
 from pytest import approx
 
-from earlyeval_adapter import Monitor, Run
+from earlyeval_adapter import Monitor, Run, load_policy
 from earlyeval_adapter.cli import main
 from earlyeval_adapter.models.file import load_model
 from earlyeval_adapter.models.train import Trainer, read_traces
-from earlyeval_adapter.replay.folds import Fold, leave_out
-from earlyeval_adapter.replay.simulate import ScoredRun
+from earlyeval_adapter.replay.folds import Fold, leave_out, with_model
+from earlyeval_adapter.replay.simulate import Conditions, ScoredRun
 from earlyeval_adapter.replay.summary import baseline_errors, try_policies
 from tests import synthetic
 
@@ -72,6 +72,13 @@ def test_a_table_gives_skips_savings_and_a_score_for_each_agent(tmp_path):
     assert found["summary"]["over_seeds"]["error"]["points"]["mean"] == approx(fmean(errors))
 
 
+def test_each_sweep_has_its_own_draws(tmp_path, synthetic_model):
+    path = write(tmp_path / "t.csv", rows("a"), rows("b", seed="a"))
+    folds = with_model(read_traces([path], "default"), synthetic_model)
+    one, other = (fold.play(load_policy("sampled"), Conditions()) for fold in folds)
+    assert [run.record.skipped for run in one] != [run.record.skipped for run in other]
+
+
 def test_seeds_sum_up_the_single_plays(table):
     plays = [sampled(table, f"--seed={seed}")["summary"]["over_seeds"] for seed in (5, 6)]
     both = sampled(table, "--seed=5", "--seeds=2")["summary"]["over_seeds"]
@@ -123,7 +130,7 @@ def test_a_table_with_no_amounts_counts_runs_and_makes_a_page(tmp_path):
 def test_a_lone_agent_gets_a_bundled_model_only_if_that_never_saw_it(tmp_path):
     bundled = load_model("toolathlon")
     new = write(tmp_path / "new.csv", rows("new", tasks=dict.fromkeys(bundled.tasks, 0)))
-    known = bundled.predictor.results["claude-4-sonnet"]
+    known = bundled.predictor.results.counts["claude-4-sonnet"]
     old = [f"renamed,{task},{passes}" for task, (passes, _) in known.items()]
     assert held_out(new)["new"].id == bundled.id
     assert not held_out(write(tmp_path / "old.csv", old))["renamed"].tasks
