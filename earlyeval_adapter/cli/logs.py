@@ -19,10 +19,6 @@ from earlyeval_adapter.text import plain, plural
 from earlyeval_adapter.usage import Meter, Usage
 
 _TOTALS = ("input_tokens", "cached_tokens", "output_tokens", "cost", "seconds")
-_NO_OUTCOMES = (
-    "no run has an outcome. If they were graded, the report was not found or not understood: "
-    "it belongs beside the runs, with resolved_ids and unresolved_ids"
-)
 
 
 @click.command()
@@ -93,21 +89,17 @@ def _usage(run: Run) -> Usage:
 
 def _row(sweep: SavedSweep[Usage]) -> dict[str, Any]:
     runs, usages = [run for run, _ in sweep.runs], [usage for _, usage in sweep.runs]
-    labelled = sum(run.resolved is not None for run in runs)
-    # Errors are graded without a report, so they do not show that one was found.
-    finished = [run for run in runs if not (run.stopped or run.error or run.note)]
-    ungraded = bool(finished) and all(run.resolved is None for run in finished)
     return {
         "name": sweep.name,
         "runs": len(runs),
-        "labelled": labelled,
+        "labelled": sum(run.resolved is not None for run in runs),
         "resolved": sum(run.resolved is True for run in runs),
         "errors": sum(run.error for run in runs),
         "stopped": sum(run.stopped for run in runs),
         "steps": sum(usage.steps for usage in usages),
         **{key: sum(getattr(usage, key) or 0 for usage in usages) or None for key in _TOTALS},
         "estimated": any(usage.estimated for usage in usages),
-        "notes": sweep.notes + [f"{sweep.name}: {_NO_OUTCOMES}"] * ungraded,
+        "notes": sweep.notes,
         "skipped": [asdict(skipped) for skipped in sweep.skipped],
     }
 

@@ -23,7 +23,7 @@ _SUFFIXES = (".jsonl", ".ndjson")
 
 def find(path: Path, *, named: bool = False) -> Source | None:
     """A file in the common schema. One that the user `named` may have any suffix."""
-    start = peek(path, 2**24 if named else 2**16) if named or path.suffix in _SUFFIXES else b""
+    start = peek(path, 2**22) if named or path.suffix in _SUFFIXES else b""
     ours = re.search(rb'"format":\s*"?\d', start) and re.search(rb'"(sweep|task|steps)":', start)
     return Source(path, path, read, by_line=True) if ours else None
 

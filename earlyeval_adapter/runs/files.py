@@ -48,6 +48,8 @@ def reason(error: BaseException) -> str:
     match error:
         case json.JSONDecodeError() if not error.doc.strip():
             return "empty"
+        case json.JSONDecodeError(msg="Extra data"):
+            return f"has more after its first JSON value (character {error.pos})"
         case json.JSONDecodeError():
             return f"not valid JSON, or cut off: {error.msg} (character {error.pos})"
         case UnicodeDecodeError():

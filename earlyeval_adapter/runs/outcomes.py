@@ -93,7 +93,11 @@ def _runs(file: IO[str], path: Path, required: tuple[str, ...]) -> Iterator[Run]
                 continue
             if any(map(str.strip, row[len(first) :])):
                 raise ValueError("has more cells than the header")
-            cells = {column: row[at].strip() for column, [at] in places.items() if at < len(row)}
+            cells = {
+                column: row[at].strip("\0").strip()
+                for column, [at] in places.items()
+                if at < len(row)
+            }
             if empty := [column for column in required[:-1] if not cells.get(column)]:
                 raise ValueError(f"{empty[0]} is empty")
             # One agent typed two ways would count as two, each with part of its results.

@@ -28,6 +28,10 @@ _MANY_SOURCES = 200
 _MANY_BYTES = 30 * 2**20
 #: Steps with this many different words are not the same in two sweeps by chance. Set by judgement.
 _DISTINCTIVE_WORDS = 150
+_NO_OUTCOMES = (
+    "no run has an outcome, since no grader's report was found or understood. "
+    "Put one beside the runs, with resolved_ids and unresolved_ids"
+)
 
 
 @frozen
@@ -42,10 +46,11 @@ class SavedSweep(Generic[T]):
         """What the readers did not understand or had to assume, once for each cause."""
         counts = Counter(run.note for run, _ in self.runs if run.note)
         first = {run.note: run.run for run, _ in reversed(self.runs)}
-        return [
-            f"{self.name}: {plural(count, 'run')}, such as {first[note]}: {note}"
-            for note, count in counts.items()
-        ]
+        notes = [f"{plural(n, 'run')}, such as {first[note]}: {note}" for note, n in counts.items()]
+        # Errors count as failures without a report, so they do not show that one was found.
+        if {run.resolved for run, _ in self.runs if not (run.stopped or run.error)} == {None}:
+            notes.append(_NO_OUTCOMES)
+        return [f"{self.name}: {note}" for note in notes]
 
 
 class _Read(NamedTuple, Generic[T]):

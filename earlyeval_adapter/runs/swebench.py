@@ -10,6 +10,7 @@ from attrs import frozen
 
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.runs.files import LogPath, peek, read_json
+from earlyeval_adapter.schema import task_key
 
 
 @frozen
@@ -56,7 +57,8 @@ def reports(path: Path) -> list[Path]:
 def outcome(task: str, *folders: Path) -> Mark:
     """What the latest report on `task` says of it. The first folder that knows wins."""
     found = (marks for folder in folders for _, marks in reversed(_reports_in(folder)))
-    return next(filter(None, (marks.get(task) or marks.get(_OTHERS) for marks in found)), Mark())
+    said = (marks.get(task_key(task)) or marks.get(_OTHERS) for marks in found)
+    return next(filter(None, said), Mark())
 
 
 def _reports_in(folder: Path) -> list[tuple[Path, dict[str, Mark]]]:
@@ -73,15 +75,15 @@ def _listing(folder: Path, _changed: int) -> list[Path]:
 
 
 @lru_cache(maxsize=1024)
-def _cached(path: Path, _changed: int) -> dict[str, Mark] | None:
+def _cached(path: Path, _changed: int) -> dict[str, Mark]:
     try:
-        return _parse(path)
+        return {task_key(task): mark for task, mark in (_parse(path) or {}).items()}
     except InputError:
         # Passing over a report that was cut off would let an earlier grading stand in for it.
-        start = peek(path, 2**20)
-        if "report" in path.stem.split(".") or any(f'"{key}"'.encode() in start for key in _LISTS):
+        start = peek(path, 2**20).decode("latin-1").strip()
+        if start and ("report" in path.stem.split(".") or any(f'"{k}"' in start for k in _LISTS)):
             raise
-        return None
+        return {}
 
 
 def _parse(path: Path) -> dict[str, Mark] | None:

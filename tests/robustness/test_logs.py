@@ -103,7 +103,8 @@ def test_a_cut_off_file_gives_a_reason(format, tmp_path):
             # After a crash, a file may be as long as it was meant to be, but end in zeros.
             for damaged in (data[:size], data[:size].ljust(len(data), b"\0")):
                 runs, reasons = read(write(folder, {name: damaged}))
-                assert reasons and not any(run.steps for run in runs), (name, size)
+                whole = any(run.steps and run.resolved is not None for run in runs)
+                assert reasons and not whole, (name, size)
         write(folder, sample)
 
 

@@ -47,6 +47,12 @@ def test_other_json_beside_a_report_does_not_matter(tmp_path, stray):
     assert (outcome("a", tmp_path), outcome("b", tmp_path)) == (PASS, FAIL)
 
 
+def test_an_empty_report_and_the_spelling_of_ids_do_not_matter(tmp_path):
+    (tmp_path / "output.report.json").write_text('{"resolved_ids": ["SWE-bench/O__a-1"]}')
+    (tmp_path / "report.json").write_text("")
+    assert outcome("o__a-1", tmp_path) == PASS
+
+
 def test_a_report_that_was_cut_off_is_not_passed_over(tmp_path):
     (tmp_path / "report.json").write_text('{"resolved_ids": ["a", ')
     with pytest.raises(InputError, match=r"report\.json: not valid JSON"):
