@@ -36,6 +36,7 @@ STAMP = "earlyeval"
 TB_STAMP = "agent-logs/earlyeval.json"
 
 _PART_OF_A_RUN = re.compile(r"\.(cont|summarization)-\d")
+_TRIAL_RESULT = re.compile(rb'[^{]*\{[^{]*"trial_name"')  # a job's result has it only nested
 # `tb` reports a sandbox that never started, and a provider's outage, as unknown_agent_error.
 _TB_ERRORS = {"unknown_agent_error", "agent_installation_failed", "test_timeout", "parse_error"}
 
@@ -170,18 +171,21 @@ def label(agent: str | None, model: str | None) -> str:
 
 
 def _is_harbor_trial(folder: Path) -> bool:
-    started = (folder / "trial.log").is_file() and (folder / "config.json").is_file()
-    if started or (folder / "agent" / ATIF_LOG).is_file():
+    """Published jobs often leave files out, so any one of these is enough."""
+    config, result = folder / "config.json", folder / "result.json"
+    own = (f"agent/{ATIF_LOG}", f"artifacts/{ATIF_LOG}", "verifier/reward.txt")
+    if any((folder / name).is_file() for name in own) or b'"trial_name"' in peek(config, 2**16):
         return True
-    result = folder / "result.json"
+    if (folder / "trial.log").is_file() and config.is_file():
+        return True
     has_parts = any((folder / part).is_dir() for part in ("agent", "verifier", "steps"))
-    return result.is_file() and (has_parts or _has(result, "task_name", "verifier_result"))
+    named = _TRIAL_RESULT.match(peek(result)) or _has(result, "task_name", "verifier_result")
+    return result.is_file() and bool(has_parts or named)
 
 
 def _is_tb_trial(folder: Path) -> bool:
-    return (folder / "agent-logs").is_dir() or _has(
-        folder / "results.json", "task_id", "is_resolved"
-    )
+    started = (folder / "agent-logs").is_dir() or (folder / "panes").is_dir()
+    return started or _has(folder / "results.json", "task_id", "is_resolved")
 
 
 def _is_atif(path: Path) -> bool:
@@ -230,7 +234,7 @@ def _read_atif(path: Path) -> Iterator[Run]:
 def _log_in(folder: Path) -> Path | None:
     """An agent's own log comes before Harbor's conversion, since that is the one watched live."""
     usual = (path for name in (MINI_LOG, ATIF_LOG) if (path := folder / "agent" / name).exists())
-    elsewhere = filter(_is_atif, folder.rglob("*traj*.json"))
+    elsewhere = (path for path in folder.rglob("*.json") if path.name == ATIF_LOG or _is_atif(path))
     return next(usual, None) or min(elsewhere, key=lambda p: (len(p.parts), p), default=None)
 
 

@@ -29,9 +29,12 @@ Entry = Mapping[str, Any]
 # so that a code which the command itself printed is not taken for its own.
 _CODE_FIRST = re.compile(
     r'(?:<returncode>|\{\s*"returncode": |\(?exit[ _]code[ =]|Exit code:? '
-    r"|(?:(?:Chunk ID|Wall time): .*\n)+Process exited with code )(-?\d{1,9})\b"
+    r"|(?:(?:Command|Chunk ID|Wall time): .*\n)+Process exited with code )(-?\d{1,9})\b"
 )
-_CODE_LAST = re.compile(r"(?:\(exit_code=|exited with code )(-?\d{1,9})[).]\s*\Z")
+_CODE_LAST = re.compile(
+    r'(?:\(exit_code=|exited with code |finished with exit code |"metadata": ?\{"exit_code": ?)'
+    r"(-?\d{1,9})(?:[).\]]|[^{}]*\}\})\s*\Z"
+)
 _REJECTED = (
     "Previous response had parsing errors",  # Terminus
     "Please always provide EXACTLY ONE action",  # mini-swe-agent
@@ -65,15 +68,19 @@ class Result(NamedTuple):
 
 
 def log_of(document: Any) -> Log:
-    if isinstance(document, list):  # bare chat messages
+    fields = document if isinstance(document, dict) else {"messages": document}
+    messages = fields.get("messages") or []
+    if messages and fields.keys() & {"info", "trajectory_format"}:  # mini-swe-agent
+        finished = bool(fields.get("info", {}).get("exit_status"))  # it saves only whole steps
+        return Log(chat.prompt_of(messages), mini.steps_of(messages), finished=finished)
+    if document == [] or any("role" in message for message in messages):
         steps = [
             answered(chat.step_of(response, []), (result_of(r.get("content")) for r in replies))
-            for response, replies in chat.turns(document)
+            for response, replies in chat.turns(messages)
         ]
-        return Log(chat.prompt_of(document), steps)
-    if messages := document.get("messages"):  # mini-swe-agent, which saves only whole steps
-        finished = bool(document.get("info", {}).get("exit_status"))
-        return Log(chat.prompt_of(messages), mini.steps_of(messages), finished=finished)
+        return Log(chat.prompt_of(messages), steps)
+    if "steps" not in fields:
+        raise ValueError("its log is neither ATIF, which has 'steps', nor chat messages")
     # A sub-agent's work is one call of its parent. Claude Code logs it before that call's result.
     entries = [entry for entry in document["steps"] if not _extra(entry).get("is_sidechain")]
     totals = document.get("final_metrics") or {}
@@ -98,7 +105,7 @@ def steps_of(entries: Iterable[Entry]) -> list[Step]:
                     step = evolve(first, thought=thought, calls=first.calls + step.calls)
                 steps.append(step)
         elif entry["source"] == "user" and not structured:
-            results = [result_of(entry.get("message"))]
+            results = _results(entry) or [result_of(entry.get("message"))]
         else:
             continue
         if steps:
@@ -115,7 +122,7 @@ def result_of(content: Any, extra: Mapping[str, Any] | None = None) -> Result:
     metadata = extra.get("tool_metadata") or extra.get("metadata")
     code = metadata.get("exit_code") if isinstance(metadata, dict) else None
     code = extra.get("exec_exit_code", code)
-    if match := _CODE_FIRST.match(text) or _CODE_LAST.search(text[-64:]):
+    if match := _CODE_FIRST.match(text) or _CODE_LAST.search(text[-100:]):
         code = int(match[1])
     if match and '"returncode"' in match[0]:  # mini-swe-agent 2
         text = _unwrapped(text, "output", "output_head", "output_tail", "exception_info")

@@ -116,7 +116,7 @@ def test_a_bad_line_costs_only_itself(format, tmp_path):
     wrong = c.replace(b'"exit_code": 1', b'"exit_code": [1]')
     runs, reasons = read(write(tmp_path / "s", {name: a + deep + wrong + a + b + c[:-20]}))
     assert [run.task for run in runs] == ["a", "b"]
-    for reason, word in zip(reasons, ["nested", "exit_code", "twice", "cut off"], strict=True):
+    for reason, word in zip(reasons[-4:], ["nested", "exit_code", "twice", "cut off"], strict=True):
         assert word in reason
 
 

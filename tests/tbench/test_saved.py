@@ -124,7 +124,7 @@ def test_a_bad_reference_costs_only_the_steps_of_its_trial(tmp_path, reference, 
 
 
 @pytest.mark.parametrize(
-    ("text", "reason"), [("", "empty"), ('{"steps": [', "cut off"), ("{}", "has no 'steps'")]
+    ("text", "reason"), [("", "empty"), ('{"steps": [', "cut off"), ("{}", "neither ATIF")]
 )
 def test_a_trial_with_a_broken_log_is_read_if_it_has_a_result(tmp_path, text, reason):
     for name in ("t__1", "t__2"):
