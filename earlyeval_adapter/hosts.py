@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from earlyeval_adapter.errors import InputError, SetupError
+from earlyeval_adapter.ledger.marker import MARKER
 from earlyeval_adapter.live.guard import log
 from earlyeval_adapter.live.patch import around, require
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from earlyeval_adapter.report.score import Score
     from earlyeval_adapter.schema import Step
 
-__all__ = ["InputError", "SetupError", "around", "log", "require"]
+__all__ = ["MARKER", "InputError", "SetupError", "around", "log", "require"]
 
 
 def launched() -> Monitor:

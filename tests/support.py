@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 
 from earlyeval_adapter.ledger.home import Home
 from earlyeval_adapter.ledger.store import Ledger
@@ -26,7 +27,7 @@ def earlyeval(*arguments, cwd, code=0):
 
 
 def records():
-    ledger = Ledger(Home().ledger)
+    ledger = Ledger(Home())
     found = {run.run: run for sweep in ledger.sweeps() for run in ledger.runs(sweep.id)}
     ledger.close()
     return found
@@ -39,3 +40,10 @@ def saved(folder):
 
 def load(path):
     return json.loads(path.read_text())
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -102,21 +103,22 @@ def _mark(task: str, path: Path) -> swebench.Mark:
     return swebench.outcome(task, path.parent, sweep)
 
 
+def predictions(folder: Path) -> dict[str, Any]:
+    return {**read_json(folder / PREDICTIONS)} if (folder / PREDICTIONS).exists() else {}
+
+
 def rows(folder: Path, runs: Sequence[str]) -> dict[str, str]:
     """Each finished run's prediction, in the form that the SWE-bench harness takes."""
-    try:
-        predictions = read_json(folder / PREDICTIONS)
-    except hosts.InputError:
-        return {}  # the runner rewrites the file in place after each run
-    return {run: json.dumps(predictions[run]) for run in runs if run in predictions}
+    with suppress(hosts.InputError):  # the runner rewrites the file in place after each run
+        return {run: json.dumps(row) for run, row in predictions(folder).items() if run in runs}
+    return {}
 
 
 def reopen(folder: Path, runs: Sequence[str]) -> None:
     """The runner does again whatever has no prediction."""
-    predictions = read_json(folder / PREDICTIONS) if (folder / PREDICTIONS).exists() else {}
+    kept = {run: row for run, row in predictions(folder).items() if run not in runs}
     for run in runs:
-        predictions.pop(run, None)
         if files := list((folder / run).glob("*")):
             hosts.set_aside(files, folder / run, folder / STOPPED / run)
     with replacing(folder / PREDICTIONS) as file:
-        file.write(json.dumps(predictions, indent=2).encode())
+        file.write(json.dumps(kept, indent=2).encode())

@@ -1,7 +1,11 @@
 """The real agent, with a scripted model and a local shell."""
 
 import json
+import os
+import re
 import shlex
+import signal
+import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,12 +18,15 @@ from earlyeval_adapter.testing import conformance
 from earlyeval_adapter.testing.llm import ScriptedLLM, reply
 from earlyeval_mini_swe_agent import live
 from tests.serve.support import served
-from tests.support import earlyeval, load, records, saved, settle
+from tests.support import earlyeval, load, records, saved, settle, wait_until
 
 if not find_spec("minisweagent"):
     pytest.skip("mini-swe-agent is not installed", allow_module_level=True)
 
+pytestmark = pytest.mark.slow
+
 STEPS = 6
+SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 OFFLINE = ("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "DO_NOT_TRACK")
 
 
@@ -32,7 +39,7 @@ def script(request):
         reply(None, ("bash", {"command": "exit 3"})),
         reply("Both.", ("bash", {"command": "echo a"}), ("bash", {"command": "echo b"})),
         reply("Again.", ("bash", {"command": "echo five"})),
-        reply("Done.", ("bash", {"command": "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT; echo P"})),
+        reply("Done.", ("bash", {"command": f"echo {SUBMIT}; echo P"})),
     ][roles.count("assistant") + roles.count("user") - 1]
 
 
@@ -78,7 +85,7 @@ def run(llm, tmp_path, monkeypatch):
         live.hook()
 
     def run(task, path=tmp_path / "run.traj.json", **config):
-        launched().task = task
+        launched().task = task or ""
         config |= {"system_template": "Work.", "instance_template": "{{task}}", "output_path": path}
         model, shell = LitellmModel(**model_config(llm)), LocalEnvironment(cwd=str(tmp_path))
         return get_agent(model, shell, config, default_type="default").run("Fix it.")
@@ -166,34 +173,146 @@ GRADER = """
 import json, sys
 rows = [json.loads(line) for line in open(sys.argv[1])]
 passed = [row["instance_id"] for row in rows if row["model_patch"].strip() == "P"]
-json.dump({"resolved_ids": passed}, open(sys.argv[1] + ".report.json", "w"))
+empty = [row["instance_id"] for row in rows if not row["model_patch"]]
+json.dump({"resolved_ids": passed, "empty_patch_ids": empty}, open(sys.argv[1] + ".json", "w"))
+"""
+DOCKER = """#!/bin/bash
+# Stands in for Docker: it logs starts and stops, and runs commands on this machine.
+case $1 in
+  run) name=${*: -3:1}; echo "start $name" >> docker.log; [ ! -e "broken-$name" ] && echo $name ;;
+  stop) echo "stop $2" >> docker.log ;;
+  exec) exec sh -c "${*: -1}" ;;
+esac
 """
 
 
-def test_the_batch_runner_is_stopped_graded_and_reopened(config, llm, tmp_path):
-    (tmp_path / "tasks").mkdir()
-    rows = [{"instance_id": task, "problem_statement": "Fix it."} for task in ("hard", "even")]
-    (tmp_path / "tasks/test.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    grade = shlex.join([sys.executable, "-c", GRADER]) + " {}"
-    batch = [program("mini-extra"), "swebench", "--subset", tmp_path / "tasks", "--split", "test"]
-    batch += ["-c", "swebench.yaml", "-c", config, "-w", "2", "-o", "out"]
+@pytest.fixture
+def batch(llm, tmp_path):
+    """The command of a batch of these tasks, in the real Docker environment class."""
+    (tmp_path / "docker").write_text(DOCKER)
+    (tmp_path / "docker").chmod(0o755)
+    config = {"model": model_config(llm), "environment": {"executable": str(tmp_path / "docker")}}
+    (tmp_path / "scripted.yaml").write_text(json.dumps(config))
 
-    earlyeval("run", "--grade", grade, "--", *batch, cwd=tmp_path)
-    assert len(llm.requests) == 3 + STEPS
-    assert "EarlyStopped" in next(tmp_path.glob("out/exit_statuses_*")).read_text()
-    assert load(tmp_path / "out/preds.json")["hard"]["model_patch"] == ""
-    assert {name: (run.stopped, run.outcome) for name, run in records().items()} == {
-        "hard": (True, None),
-        "even": (False, True),
-    }
+    def batch(tasks, out="out", dataset="tasks"):
+        rows = [{"instance_id": t, "image_name": t, "problem_statement": f"<{t}>"} for t in tasks]
+        (tmp_path / dataset).mkdir(exist_ok=True)
+        (tmp_path / dataset / "test.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        command = [program("mini-extra"), "swebench", "--subset", dataset, "--split", "test"]
+        return [*command, "-c", "swebench.yaml", "-c", "scripted.yaml", "-o", out]
+
+    return batch
+
+
+def docker(folder, action):
+    lines = (folder / "docker.log").read_text().splitlines()
+    return [line.split()[1] for line in lines if line.startswith(action)]
+
+
+def task_of(request):
+    return re.search(r"<(task-\d+)>", request["messages"][1]["content"])[1]
+
+
+def submit(request):
+    """One step. Two tasks in three are solved."""
+    patch = "P" if int(task_of(request)[5:]) % 3 else "wrong"
+    return reply(None, ("bash", {"command": f"echo {SUBMIT}; echo {patch}"}))
+
+
+def grade(folder):
+    """As the SWE-bench harness would, afterwards."""
+    rows = load(folder / "preds.json")
+    report = {"resolved_ids": [t for t, row in rows.items() if row["model_patch"] == "P\n"]}
+    report["empty_patch_ids"] = [t for t, row in rows.items() if not row["model_patch"]]
+    report["unresolved_ids"] = [t for t, row in rows.items() if row["model_patch"] == "wrong\n"]
+    (folder / "scripted.run.json").write_text(json.dumps(report))
+
+
+@pytest.fixture
+def sampled(monkeypatch, llm):
+    """The shipped policy, with no model. Which runs it skips differs from job to job."""
+    for name in ("MODEL", "SET"):
+        monkeypatch.delenv(f"EARLYEVAL_{name}")
+    monkeypatch.setenv("EARLYEVAL_POLICY", "sampled")
+    llm.script = submit
+    return [f"task-{number}" for number in range(30)]
+
+
+def test_a_sampled_batch_is_killed_resumed_reopened_and_done_again(sampled, batch, llm, tmp_path):
+    out, command = tmp_path / "out", batch(sampled)
+
+    def kill_at_the_fourth(request):
+        if len(llm.requests) == 4:
+            os.killpg(launch.pid, signal.SIGKILL)
+        return submit(request)
+
+    llm.script = kill_at_the_fourth
+    launcher = [sys.executable, "-m", "earlyeval_adapter", "run", "--", *command]
+    with subprocess.Popen(launcher, cwd=tmp_path, start_new_session=True) as launch:
+        assert launch.wait(600) == -signal.SIGKILL
+    before = records()
+    earlyeval("run", "--", *command, cwd=tmp_path)
+    ledger = records()
+    assert all(ledger[task].draw == run.draw for task, run in before.items())
+    assert len({run.sweep for run in ledger.values()}) == 1
+
+    skipped = {task for task, run in ledger.items() if run.skipped}
+    begun = sorted([*(set(sampled) - skipped), task_of(llm.requests[3])])
+    assert skipped
+    assert sorted(docker(tmp_path, "start")) == sorted(map(task_of, llm.requests)) == begun
+    assert {
+        task for task, row in load(out / "preds.json").items() if not row["model_patch"]
+    } == skipped
+    grade(out)
+    read = saved(out)
+    assert {task for task, run in read.items() if run.stopped and run.resolved is None} == skipped
+    assert not any(run.error for run in (*read.values(), *ledger.values()))
+    assert score("out", tmp_path)["interval"] != [pytest.approx(200 / 3)] * 2
 
     earlyeval("reopen", "out", cwd=tmp_path)
-    earlyeval("run", "--grade", grade, "--", *batch, cwd=tmp_path)
-    assert len(llm.requests) == 3 + 2 * STEPS
-    assert records()["hard"].outcome is True
-    assert [len(run.steps) for run in saved(tmp_path / "out").values()] == [STEPS, STEPS]
-    assert len(list(tmp_path.glob("out/.stopped/hard/*/hard.traj.json"))) == 1
+    earlyeval("run", "--", *command, cwd=tmp_path)
+    assert sorted(map(task_of, llm.requests[len(begun) :])) == sorted(skipped)
+    grade(out)
+    assert score("out", tmp_path)["interval"] == [pytest.approx(200 / 3)] * 2
 
-    (tmp_path / "out/report.json").write_text('{"resolved_ids": ["hard"], "error_ids": ["even"]}')
-    earlyeval("label", "out", cwd=tmp_path)
-    assert records()["even"].outcome is False
+    earlyeval("run", "--", *command, "--redo-existing", cwd=tmp_path)
+    jobs = {run.sweep for run in records().values()}
+    assert len(jobs) == 1
+    assert ledger["task-0"].sweep not in jobs
+
+
+def score(name, folder):
+    return json.loads(earlyeval("report", name, "--json", cwd=folder).stdout)["sweeps"][0]["score"]
+
+
+def test_shards_share_a_sampled_job(sampled, batch, llm, tmp_path, monkeypatch):
+    with served() as url, monkeypatch.context() as elsewhere:
+        elsewhere.setenv("EARLYEVAL_HOME", str(tmp_path / "shard-home"))
+        elsewhere.delenv("EARLYEVAL_POLICY")
+        for out, part in {"first": ":15", "second": "15:"}.items():
+            command = [*batch(sampled, out), f"--slice={part}"]
+            earlyeval("run", "--server", url, "--sweep", "all", "--", *command, cwd=tmp_path)
+    ledger = records()
+    assert (len(ledger), len({run.sweep for run in ledger.values()})) == (30, 1)
+    finished = sorted(task for task, run in ledger.items() if not run.skipped)
+    assert sorted(docker(tmp_path, "start")) == sorted(map(task_of, llm.requests)) == finished
+    read = saved(tmp_path / "first") | saved(tmp_path / "second")
+    assert sorted(task for task, run in read.items() if not run.stopped) == finished != sorted(read)
+
+
+def test_a_batch_stops_a_run_frees_its_container_and_counts_lost_ones(batch, llm, tmp_path):
+    grader = shlex.join([sys.executable, "-c", GRADER]) + " {}"
+    (tmp_path / "broken-easy").touch()
+    _, *arguments = batch(["hard", "easy", "even"])
+    # Without the collector, and with no clean-up at exit, a cycle would leave a container running.
+    runner = "import gc, os; gc.disable(); from minisweagent.run.benchmarks.swebench import app"
+    command = [sys.executable, "-c", f"{runner}; app(standalone_mode=False); os._exit(0)"]
+    earlyeval("run", "--grade", grader, "--", *command, *arguments[1:], cwd=tmp_path)
+    assert len(llm.requests) == 3 + STEPS
+    assert "EarlyStopped" in next(tmp_path.glob("out/exit_statuses_*")).read_text()
+    assert {name: (run.stopped, run.outcome, run.error) for name, run in records().items()} == {
+        "hard": (True, None, False),
+        "easy": (False, False, True),
+        "even": (False, True, False),
+    }
+    wait_until(lambda: sorted(docker(tmp_path, "stop")) == ["even", "hard"])
