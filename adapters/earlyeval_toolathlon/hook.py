@@ -1,6 +1,8 @@
-"""Attaches to Toolathlon's agent, and ends its loop when told to.
+"""Attaches to Toolathlon's agent, and skips or ends its loop when told to.
 
-This file is also copied into task containers, so it needs only the standard library.
+The launcher also copies this into Toolathlon's `configs/`, for containers. Every process there
+imports it, and the stdout of one picks docker or podman. So it needs only the standard library,
+and prints nothing to stdout.
 """
 
 from __future__ import annotations
@@ -8,78 +10,158 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import sys
 import uuid
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from functools import wraps
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partialmethod
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
+
+from earlyeval_adapter.client import Client, RemoteRun
+
+if TYPE_CHECKING:
+    from earlyeval_toolathlon.live import LocalRun
 
 Json = dict[str, Any]
 
-#: Written to the task's output folder. It tells the host which run a container's folder holds.
+#: In a task's output folder. It names the run and its job, to the host and the container alike.
 SIDECAR = "earlyeval.json"
+#: Beside the copy of this file, one for each `earlyeval run` that is under way in the checkout.
+SERVERS = "server-*.json"
+#: Of the states that a resumed sweep does not run again, the one nearest to a stop.
+STOPPED = "max_turn_exceeded"
+_MODULE = "utils.roles.task_agent"
 
 
-class Link(Protocol):
-    """One run's way to whatever judges it."""
-
-    def feed(self, step: Json, *, last: bool) -> bool:
-        """Whether to stop."""
-
-    def end(self, *, completed: bool) -> Json:
-        """The record for the log."""
-
-    def guard(self, where: str) -> AbstractContextManager[None]: ...
+def activate() -> None:
+    """In a container, ask the launcher's server on the host."""
+    servers = [json.loads(path.read_bytes()) for path in Path(__file__).parent.glob(SERVERS)]
+    if servers and _MODULE not in sys.modules:
+        sys.meta_path.insert(0, _AfterImport(servers))
 
 
-def install(task_agent: Any, connect: Callable[[Any], Link | None]) -> None:
-    """Watch each `TaskAgent` through the link that `connect` gives for it."""
-    installed = hasattr(task_agent, "_earlyeval")
+class _AfterImport:
+    """We are loaded in the middle of Toolathlon's imports, too early to import its agent."""
+
+    def __init__(self, servers: list[Json]) -> None:
+        self._servers = servers
+
+    def find_spec(self, name: str, *_: Any) -> Any:
+        if name != _MODULE:
+            return None
+        sys.meta_path.remove(self)
+        spec: Any = find_spec(name)
+        execute = spec.loader.exec_module
+
+        def execute_and_hook(module: Any) -> None:
+            execute(module)
+            # Where the package itself is installed, it watches in process and needs no server.
+            if not hasattr(module.TaskAgent, "_earlyeval"):
+                install(module.TaskAgent, self._connect)
+
+        spec.loader.exec_module = execute_and_hook
+        return spec
+
+    def _connect(self, agent: Any) -> _ServedRun | None:
+        with suppress(Exception):
+            about = describe(agent, [server["launch"] for server in self._servers])
+            task, prompt = about["task_dir"].rpartition("/")[2], agent.task_config.task_str
+            runs = []
+            for server in self._servers:  # each takes only the runs of its own launch
+                client = Client(server["url"], server["token"])
+                runs.append(
+                    run := _ServedRun(client, about, about["run"], task=task, prompt=prompt)
+                )
+                if run.started:
+                    return run
+            return next((run for run in runs if not run.refused), None)
+        print("earlyeval: this run could not be watched, and goes on", file=sys.stderr)
+        return None
+
+
+class _ServedRun(RemoteRun):
+    @contextmanager
+    def guard(self, where: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.refused = True  # a step may be missing, so no more are sent
+            name = type(error).__name__
+            print(f"earlyeval: fault in {where} ({name}); the run goes on", file=sys.stderr)
+
+
+def install(task_agent: Any, connect: Callable[[Any], LocalRun | _ServedRun | None]) -> None:
+    """Watch each `TaskAgent` through the run that `connect` gives for it."""
+    if not hasattr(task_agent, "_earlyeval"):
+        # The decoupled loop never calls `run`, and a crash can come before the loop.
+        wrappers = {"run": _run, "run_interaction_loop": _loop, "save_results": _save}
+        for name, wrapper in wrappers.items():
+            setattr(task_agent, name, partialmethod(wrapper, getattr(task_agent, name)))
     task_agent._earlyeval = staticmethod(connect)
-    if installed:
-        return
-    # The decoupled loop never calls `run`, but every mode calls this.
-    setup_agent = task_agent.setup_agent
-
-    @wraps(setup_agent)
-    async def watched(agent: Any) -> None:
-        await setup_agent(agent)
-        if link := agent._earlyeval(agent):
-            with link.guard("attach"):
-                _Watcher(agent, link).attach()
-
-    task_agent.setup_agent = watched
 
 
-def describe(agent: Any) -> Json:
-    """Name the run and its agent's configuration, and leave that in the task's output folder."""
-    task, root = agent.task_config, Path(agent.task_config.task_root)
-    name = task.task_dir.rpartition("/")[2]
-    params = Path(os.environ.get("TOOLATHLON_MODEL_PARAMS_FILE", ""))
-    # Prompts and tools are left out: they belong to the task. The settings may hold keys.
-    settings = [
-        type(agent).__name__,
-        agent.agent_config.to_dict(),
-        agent.agent_config.generation.reasoning,
-        params.read_text() if params.is_file() else None,
-        task.max_steps_under_single_turn_mode,
-        task.single_turn_mode,
-        task.cn_mode,
-    ]
-    about = {
-        "task_dir": task.task_dir,
-        "run": root.name if root.name.endswith(name) else name,
-        "agent": agent.agent_config.model.short_name,
-        "config": hashlib.sha256(json.dumps(settings, default=str).encode()).hexdigest(),
-        "nonce": uuid.uuid4().hex,
-    }
-    (root / SIDECAR).write_text(json.dumps(about))
+def describe(agent: Any, launches: list[str]) -> Json:
+    """The sidecar that the scheduler of one of these launches left, or else a new one."""
+    task, about = agent.task_config, {}
+    sidecar = Path(task.task_root, SIDECAR)
+    with suppress(OSError, ValueError):
+        about = json.loads(sidecar.read_bytes())
+    if about.get("launch") not in launches:
+        limits = [task.max_steps_under_single_turn_mode, task.single_turn_mode, task.cn_mode]
+        loop = type(agent).__name__
+        about = identify(sidecar.parent, task.task_dir, loop, agent.agent_config, limits)
+        sidecar.write_text(json.dumps(about))
     return about
 
 
+def identify(folder: Path, task_dir: str, loop: str, config: Any, limits: list[Any]) -> Json:
+    """Prompts and tools belong to the task, so they are left out. The rest may hold keys."""
+    task, file = task_dir.rpartition("/")[2], Path(os.getenv("TOOLATHLON_MODEL_PARAMS_FILE", ""))
+    params = file.read_text() if file.is_file() else None
+    settings = [loop, config.to_dict(), config.generation.reasoning, params, *limits]
+    return {
+        "task_dir": task_dir,
+        "run": folder.name if folder.name.endswith(task) else task,
+        "agent": config.model.short_name,
+        "config": hashlib.sha256(json.dumps(settings, default=str).encode()).hexdigest(),
+        "nonce": uuid.uuid4().hex,
+    }
+
+
+def _watcher(agent: Any) -> _Watcher | None:
+    if "_earlyeval_watcher" not in vars(agent):
+        link = agent._earlyeval(agent)
+        agent._earlyeval_watcher = link and _Watcher(agent, link)
+    watcher: _Watcher | None = agent._earlyeval_watcher
+    return watcher
+
+
+async def _run(agent: Any, run: Any) -> Any:
+    if not ((watcher := _watcher(agent)) and watcher.skip()):
+        return await run(agent)
+    agent.user_cost, agent.agent_cost = agent.get_cost_summary()
+    await agent.save_results()
+    return agent.task_status
+
+
+async def _loop(agent: Any, loop: Any, *args: Any, **kwargs: Any) -> None:
+    if watcher := _watcher(agent):
+        if watcher.skip():
+            return
+        watcher.attach()
+    await loop(agent, *args, **kwargs)
+
+
+async def _save(agent: Any, save_results: Any) -> None:
+    if watcher := _watcher(agent):
+        watcher.end()
+    await save_results(agent)
+
+
 class _Watcher:
-    def __init__(self, agent: Any, link: Link) -> None:
+    def __init__(self, agent: Any, link: LocalRun | _ServedRun) -> None:
         self._agent = agent
         self._link = link
         self._response: Any = None
@@ -87,10 +169,15 @@ class _Watcher:
         self._steps = 0
         self._stopped = False
 
+    def skip(self) -> bool:
+        with self._link.guard("skip"):
+            if self._link.stopped:
+                self._agent.status_manager.update_preprocess("done")
+                self._stop()
+        return self._stopped
+
     def attach(self) -> None:
         agent = self._agent
-        get_response, save_results = agent.agent.model.get_response, agent.save_results
-        is_over = agent.termination_checker
 
         async def respond(*args: Any, **kwargs: Any) -> Any:
             self._response = response = await get_response(*args, **kwargs)
@@ -99,31 +186,36 @@ class _Watcher:
                     self._feed([], last=True)  # the SDK will not call `_after_tools` for it
             return response
 
-        async def save() -> None:
-            with self._link.guard("end"):
-                agent.stats["earlyeval"] = self._link.end(completed=not self._stopped)
-            await save_results()
+        with self._link.guard("attach"):
+            get_response, is_over = agent.agent.model.get_response, agent.termination_checker
+            agent.agent.model.get_response = respond
+            agent.agent.tool_use_behavior = self._after_tools
+            # Without this, a simulated user would answer the stop and set the agent going again.
+            agent.termination_checker = lambda *args: self._stopped or is_over(*args)
 
-        agent.agent.model.get_response = respond
-        agent.agent.tool_use_behavior = self._after_tools
-        agent.save_results = save
-        # Without this, a simulated user would answer the stop and set the agent going again.
-        agent.termination_checker = lambda *args: self._stopped or is_over(*args)
+    def end(self) -> None:
+        with self._link.guard("end"):
+            spent = self._agent.agent_cost
+            # Toolathlon forgets some requests, as `read.totals` says. The steps have the tokens.
+            cost = spent["total_cost"] if spent["total_requests"] >= self._steps else None
+            stamp = self._link.end(completed=not self._stopped, cost=cost or None)
+            self._agent.stats["earlyeval"] = stamp
+
+    def _stop(self) -> None:
+        self._stopped = True
+        # Not successful, so that the verifier passes over the half-done work.
+        self._agent.task_status = type(self._agent.task_status).INTERRUPTED
+        self._agent.status_manager.update_running(STOPPED)
 
     async def _after_tools(self, _context: Any, results: list[Any]) -> Any:
         """The only hook that comes between a step's results and the next request."""
         from agents import ToolsToFinalOutputResult
 
-        agent = self._agent
         with self._link.guard("step"):
-            cap = agent.task_config.max_steps_under_single_turn_mode
-            last = agent.single_turn_mode and self._steps + 1 == cap
+            cap = self._agent.task_config.max_steps_under_single_turn_mode
+            last = self._agent.single_turn_mode and self._steps + 1 == cap
             if self._feed([result.run_item.raw_item for result in results], last=last) and not last:
-                self._stopped = True
-                # Stopped, but not successful, so that the verifier skips the half-done work.
-                agent.task_status = type(agent.task_status).INTERRUPTED
-                # Of the states that a resumed sweep leaves alone, the one nearest the truth.
-                agent.status_manager.update_running("max_turn_exceeded")
+                self._stop()
         return ToolsToFinalOutputResult(self._stopped, "Stopped early." if self._stopped else None)
 
     def _feed(self, results: list[Json], *, last: bool) -> bool:

@@ -20,6 +20,7 @@ from earlyeval_toolathlon.hook import SIDECAR, Json
 LOG, RESULT, STATUS = "traj_log.json", "eval_res.json", "status.json"
 #: Where `run_parallel.py` writes a task's command, its output and how it ended.
 CONSOLE = "run.log"
+TOKENS = ("input_tokens", "cached_tokens", "output_tokens")
 
 _PUBLISHED = re.compile(rb'\W*(?:pass": ?(?:true|false|null)\b|config".*"task_dir")', re.DOTALL)
 _TASK_DIR = re.compile(rb'(?:"task_dir": ?"|bash scripts/run_single_\w+\.sh )([^" ]+)')
@@ -94,13 +95,8 @@ def run_in(folder: Path) -> Run:
     run = _run(log, folder.name, _read_if_there(folder / RESULT), status)
     if ending and run.resolved is None:  # its container or its verifier never got to work
         run = evolve(run, resolved=False, error=True)
-    return run.stamped(stamp_in(folder, log))
-
-
-def stamp_in(folder: Path, log: Json | None = None) -> Json | None:
-    """An agent loop that we cannot attach to writes no stamp, so the sidecar has it."""
-    stamp = _stamp(log or _read_if_there(folder / LOG))
-    return stamp or _read_if_there(folder / SIDECAR).get("stamp")
+    # An agent that we were not attached to writes no stamp, so the scheduler's sidecar has one.
+    return run.stamped(_stamp(log) or _read_if_there(folder / SIDECAR).get("stamp"))
 
 
 def _stamp(log: Json) -> Json | None:
@@ -190,8 +186,7 @@ def translate(event: Mapping[str, Any]) -> Step:
     """A live step: the messages that the log will hold for it, and the tokens that it will not."""
     response, *replies = event["messages"]
     replies = [reply | {"content": _ends(chat.text_of(reply.get("content")))} for reply in replies]
-    keys = ("input_tokens", "cached_tokens", "output_tokens")
-    counts: dict[str, Any] = {key: int(event[key]) for key in keys if event.get(key) is not None}
+    counts: Json = {key: int(event[key]) for key in TOKENS if event.get(key) is not None}
     return evolve(step_of(response, replies), **counts)
 
 

@@ -8,4 +8,4 @@ TaskAgent = import_module("utils.roles.task_agent").TaskAgent
 
 url, dumps, *tasks = sys.argv[1:]
 for task in tasks:
-    TaskAgent(task, f"{dumps}/finalpool/{task}", url).run()
+    TaskAgent(task, f"{dumps}/finalpool/{task}", url).play()

@@ -10,11 +10,14 @@ from pathlib import Path
 from types import SimpleNamespace as Bag
 
 import agents
-from openai import AsyncOpenAI
+from openai import AsyncOpenAI, OpenAIError
+from utils.data_structures.agent_config import AgentConfig
 
 agents.set_tracing_disabled(True)
 
-TaskStatus = Enum("TaskStatus", {word.upper(): word for word in ("success", "interrupted", "cap")})
+TaskStatus = Enum(
+    "TaskStatus", {word.upper(): word for word in ("success", "interrupted", "failed", "cap")}
+)
 
 
 @agents.function_tool
@@ -26,33 +29,51 @@ class TaskAgent:
     def __init__(self, task, root, url, *, cap=100, user_turns=1, model="scripted"):
         self.root, self.url, self.user_turns = Path(root), url, user_turns
         self.root.mkdir(parents=True, exist_ok=True)
-        (self.root / "eval_res.json").unlink(missing_ok=True)
         self.single_turn_mode = user_turns == 1
         self.task_config = Bag(
             task_dir=f"finalpool/{task}",
             task_root=str(root),
-            task_str="Take notes.",
+            task_str=f"Take notes on {task}.",
             max_steps_under_single_turn_mode=cap,
             single_turn_mode=self.single_turn_mode,
             cn_mode=False,
         )
-        self.agent_config = Bag(
-            model=Bag(short_name=model), generation=Bag(reasoning=None), to_dict=lambda: model
-        )
+        self.agent_config = AgentConfig.from_dict({"model": {"short_name": model}})
+        self.status = {"preprocess": None, "running": None}
         self.status_manager = Bag(
-            update_running=lambda state: self.write("status.json", {"running": state})
+            update_preprocess=lambda state: self.update(preprocess=state),
+            update_running=lambda state: self.update(running=state),
         )
         self.termination_checker = lambda content, tools, target: False
-        self.task_status, self.stats = TaskStatus.SUCCESS, {}
+        self.task_status, self.stats = TaskStatus.FAILED, {}
+        self.items = []
 
     async def setup_agent(self):
-        client = AsyncOpenAI(base_url=self.url, api_key="none")
+        client = AsyncOpenAI(base_url=self.url, api_key="none", max_retries=0)
         model = agents.OpenAIChatCompletionsModel("scripted", client)
         self.agent = agents.Agent("Assistant", model=model, tools=[notes_add])
 
-    async def converse(self):
-        await self.setup_agent()
-        self.items = []
+    async def run(self):
+        try:
+            if Path("tasks", self.task_config.task_dir, "preprocess/main.py").exists():
+                self.update(preprocess="fail")
+                return
+            self.update(preprocess="done")
+            await self.setup_agent()
+            await self.run_interaction_loop()
+            if self.task_status is TaskStatus.FAILED:
+                self.task_status = TaskStatus.SUCCESS
+                self.update(running="done")
+        except OpenAIError:
+            self.update(running="fail")
+        finally:
+            self.user_cost, self.agent_cost = self.get_cost_summary()
+            await self.save_results()
+
+    def get_cost_summary(self):
+        return {}, {"total_cost": 0, "total_requests": 0}
+
+    async def run_interaction_loop(self):
         cap = self.task_config.max_steps_under_single_turn_mode
         for _ in range(self.user_turns):
             self.items.append({"role": "user", "content": self.task_config.task_str})
@@ -64,7 +85,6 @@ class TaskAgent:
             self.items = result.to_input_list()
             if self.termination_checker(result.final_output, [], "agent"):
                 break
-        await self.save_results()
 
     async def save_results(self):
         log = {
@@ -75,10 +95,14 @@ class TaskAgent:
         }
         self.write("traj_log.json", log)
 
-    def run(self, passes=False):
-        asyncio.run(self.converse())
-        finished = self.task_status is TaskStatus.SUCCESS
-        self.write("eval_res.json", {"pass": passes if finished else None})
+    def play(self):
+        asyncio.run(self.run())
+        finished, passed = self.task_status is TaskStatus.SUCCESS, "note 7" in str(self.items)
+        self.write("eval_res.json", {"pass": passed if finished else None})
+
+    def update(self, **status):
+        self.status |= status
+        self.write("status.json", self.status)
 
     def write(self, name, value):
         (self.root / name).write_text(json.dumps(value))

@@ -1,0 +1,3 @@
+set -e
+docker run --name "toolathlon-finalpool-${1#*/}-0-0"
+bin/contained/python main.py "$TOOLATHLON_OPENAI_BASE_URL" "$3" "${1#*/}"
