@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import tomllib
 from pathlib import Path
@@ -12,6 +13,7 @@ from earlyeval_adapter.errors import InputError
 
 Name = Literal["policy", "model", "sweep", "policy_path"]
 _KEYS = ("policy", "model", "sweep", "series", "policy_path")
+_MISNAMED = r"(?i)(tool\.)?early.?eval(.adapter)?"
 
 
 def variable(name: str) -> str:
@@ -31,18 +33,26 @@ def project_settings() -> dict[str, str]:
     for folder in (Path.cwd(), *Path.cwd().parents):
         for path in (folder / "earlyeval.toml", folder / "pyproject.toml"):
             if os.path.isfile(path) and (table := _table(path)) is not None:  # noqa: PTH113 (never raises)
-                return dict(_entry(path, key, value) for key, value in table.items())
+                entries = dict(_entry(path, key, value) for key, value in table.items())
+                if len(entries) < len(table):
+                    raise InputError(f"{path}: two of {', '.join(table)} name the same setting")
+                return {"policy_path": str(folder / "policies")} | entries
     return {}
 
 
 def _table(path: Path) -> dict[str, object] | None:
     ours = path.name == "earlyeval.toml"
     try:
-        if not ours and b"earlyeval" not in path.read_bytes():
+        if not ours and not re.search(b"(?i)early.?eval", path.read_bytes()):
             return None  # so a broken file that is not about us stops nothing
         document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        table = document.get("tool", {}).get("earlyeval", document if ours else None)
-        return None if table is None else {**table}
+        tools = document.get("tool", {})
+        for name in (*(f"tool.{tool}" for tool in tools), *document):
+            if name != "tool.earlyeval" and re.fullmatch(_MISNAMED, name):
+                raise ValueError(f"[{name}] is not read. Name it [tool.earlyeval]")
+        if "earlyeval" in tools and not (ours and len(document) > 1):
+            return {**tools["earlyeval"]}
+        return document if ours else None
     except (OSError, ValueError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path}: {error}") from error
 
@@ -54,8 +64,12 @@ def _entry(path: Path, written: str, value: object) -> tuple[str, str]:
         raise InputError(f"{path}: unknown key {written!r}. The keys are: {', '.join(_KEYS)}")
     if not isinstance(value, str):
         raise InputError(f"{path}: {written} must be text in quotes, not {value!r}")
-    value = value.strip()
-    names_a_file = key in ("policy", "model") and (path.parent / value).is_file()
-    if key == "policy_path" or names_a_file:
-        value = str(path.parent / value)
-    return "sweep" if key == "series" else key, value
+    if key in ("sweep", "series"):
+        return "sweep", value.strip()
+    parts = value.strip().split(os.pathsep) if key == "policy_path" else [value.strip()]
+    for at, part in enumerate(parts):
+        beside = path.parent / os.path.expanduser(part)  # noqa: PTH111 (never raises)
+        is_path = key == "policy_path" or os.sep in part or part.endswith((".toml", ".model"))
+        if part and (is_path or (key == "model" and beside.is_file())):
+            parts[at] = str(beside)
+    return key, os.pathsep.join(parts)

@@ -50,11 +50,11 @@ def load_policy(policy: str | Path | Policy = "shadow", settings: Iterable[str] 
     return _build(_merge(policy.values(), changes), "--set") if changes else policy
 
 
-def find_policy(name: str, beside: Path = Path()) -> Path:
+def find_policy(name: str, beside: Path | None = None) -> Path:
     if name.endswith(".toml") or os.sep in name:
-        return beside / name
+        return Path(beside or "", name)
     files = policy_files()
-    if beside != Path() and name not in files and (beside / f"{name}.toml").is_file():
+    if beside and name not in files and (beside / f"{name}.toml").is_file():
         return beside / f"{name}.toml"
     if name not in files:
         places = ", ".join(str(Path(folder).absolute()) for folder in policy_folders()[1:])
@@ -91,6 +91,8 @@ def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """A limit of one kind replaces an inherited limit of another."""
     given = [limit for limit in _LIMITS if limit & changes.keys()]
     dropped = {key for limit in _LIMITS if given and limit not in given for key in limit}
+    if "spend" in changes and base.get("enforce"):
+        dropped.add("enforce")
     return {key: value for key, value in base.items() if key not in dropped} | changes
 
 
@@ -111,6 +113,8 @@ def _build(values: dict[str, Any], where: str) -> Policy:
     for key in sorted(values.keys() - known):
         hint = "".join(f". Did you mean {m}?" for m in get_close_matches(key.lower(), known, n=1))
         raise InputError(f"{where}: unknown key {key!r}{hint}")
+    if "spend" in values and values.setdefault("enforce", 1) not in (0, 1):
+        raise InputError(f"{where}: with spend, enforce must be 0 or 1. To skip less, raise spend")
     try:
         return Policy(**values)
     except (ValueError, OverflowError) as error:

@@ -8,20 +8,32 @@ from earlyeval_adapter.cli import main
 
 
 @pytest.mark.parametrize(
-    ("name", "heads", "enforce"),
+    "id",
     [
-        ("off", (), 0),
-        ("shadow", ("success", "failure"), 0),
-        ("failure-only-canary", ("failure",), 0.2),
-        ("failure-only", ("failure",), 0.9),
-        ("dual", ("success", "failure"), 0.9),
-        ("paper", ("success", "failure"), 1),
+        "off@1+995db6a1",
+        "shadow@1+c9bbada1",
+        "failure-only-canary@1+4d4585db",
+        "failure-only@1+084fdc9f",
+        "dual@1+d3cc1809",
+        "paper@2+77567777",
+        "sampled@1+213dffe3",
     ],
 )
-def test_the_named_policies(name, heads, enforce):
-    policy = load_policy(name)
-    assert (policy.name, policy.heads, policy.enforce) == (name, heads, enforce)
-    assert policy.budget == (None if name == "paper" else 1)
+def test_a_shipped_policy_keeps_its_id(id):
+    """Ledgers hold these. If a policy's values have to change, raise its version."""
+    assert load_policy(id.partition("@")[0]).id == id
+
+
+def test_a_later_key_changes_an_id_only_when_it_is_used():
+    dual = load_policy("dual")
+    assert not {"no_steps", "spend"} & dual.values().keys()
+    assert load_policy("dual", ["no_steps=judge"]).id == dual.id
+    assert load_policy("dual", ["no_steps=finish"]).id != dual.id
+
+
+def test_shadow_canary_and_full_use_share_a_rule():
+    [rule] = {load_policy(name).rule for name in ("shadow", "failure-only-canary", "dual")}
+    assert load_policy("dual", ["min_step=5"]).rule != rule
 
 
 def test_one_word_switches_policy_in_the_environment(monkeypatch):
@@ -33,7 +45,6 @@ def test_a_changed_value_changes_the_id_and_a_restated_one_does_not():
     dual = load_policy("dual")
     assert load_policy("dual", ["budget=1"]).id == dual.id
     assert load_policy("dual", ["budget=2"]).id != dual.id
-    assert dual.id.startswith("dual@1+")
 
 
 @pytest.mark.parametrize("text", ["failure", '["failure"]', "[failure]"])
@@ -41,9 +52,23 @@ def test_heads_can_be_set_as_a_shell_leaves_them(text):
     assert load_policy("dual", [f"heads={text}"]).heads == ("failure",)
 
 
-def test_a_threshold_and_a_budget_replace_each_other():
+def test_thresholds_a_budget_and_a_spend_replace_each_other():
     assert load_policy("failure-only", ["failure_threshold=0.9"]).budget is None
     assert load_policy("paper", ["budget=2"]).failure_threshold is None
+    assert load_policy("sampled", ["budget=2"]).spend is None
+
+
+@pytest.mark.parametrize(("base", "enforce"), [("failure-only-canary", 1), ("shadow", 0)])
+def test_a_spend_is_enforced_in_full_or_not_at_all(base, enforce):
+    policy = load_policy(base, ["spend=0.3"])
+    assert (policy.budget, policy.enforce) == (None, enforce)
+
+
+def test_a_policy_extends_one_beside_it_in_the_working_folder(tmp_path, monkeypatch):
+    (tmp_path / "base.toml").write_text("min_step = 9")
+    (tmp_path / "mine.toml").write_text('extends = "base"')
+    monkeypatch.chdir(tmp_path)
+    assert load_policy("mine.toml").min_step == 9
 
 
 def test_own_policies_extend_ours_and_are_found_by_name(tmp_path, monkeypatch):
@@ -66,7 +91,9 @@ def test_own_policies_extend_ours_and_are_found_by_name(tmp_path, monkeypatch):
         ("enforce = 20", "enforce must be a number from 0 to 1, not 20"),
         ("min_step = true", "min_step must be a whole number"),
         ('heads = ["fail"]', "heads must be a list"),
-        ("budget = 1\nfailure_threshold = 0.9", "either budget or thresholds"),
+        ("budget = 1\nfailure_threshold = 0.9", "only one of spend, budget and thresholds"),
+        ("spend = 0", "spend must be above 0"),
+        ('extends = "sampled"\nenforce = 0.2', "with spend, enforce must be 0 or 1"),
         ('extends = "dual"\nfailure_threshold = 0.9', "needs success_threshold"),
         ("format = 2", "this release reads format 1"),
         ('extends = "bad.toml"', "extends itself"),

@@ -57,7 +57,7 @@ def test_a_policy_as_people_save_it_has_the_same_id(policy, text):
         ("[policy]\n" + POLICY, "unknown key 'policy'"),
         (POLICY + "enforce = 1\n", "line 6"),
         (POLICY + "name = " + "[" * 5000, "nested too deeply"),
-        (POLICY.encode("utf-16"), "utf-8"),
+        (POLICY.encode("utf-16"), "UTF-8"),
     ],
     ids=lambda value: str(value)[-20:],
 )
