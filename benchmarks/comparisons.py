@@ -117,7 +117,7 @@ def week(fold: Fold, chance: random.Random) -> Figures:
         runs = [run for task in attempts(fold) for run in chance.choices(task, k=5)]
         job = play(evolve(fold, runs=runs), chance, policy=CANARY)
         sweep = SweepRecord(id=str(len(series)), name=fold.name, policy=CANARY.values())
-        series.append(summarise(sweep, [evolve(run, rule=CANARY.rule) for run in job]))
+        series.append(summarise(sweep, [evolve(r, sweep=sweep.id, rule=CANARY.rule) for r in job]))
         decision = gate(series).decision
     yield "check: answered within a week", decision != "wait"
     yield "check: rolled back", decision == "roll back"

@@ -17,8 +17,8 @@ from earlyeval_adapter.schema import task_key
 # These were chosen on the results tables, with benchmarks/comparisons.py.
 #: The spend falls between these gaps, in standard errors. Thin sampling adds noise, so if the gap
 #: is in doubt again the spend returns, in time for `earlyeval compare`, which asks for about 2.
-_DOUBTFUL, _PLAIN = 2.0, 3.5
-_LOW_SPEND = 0.12
+_DOUBTFUL, _PLAIN = 1.5, 2.2
+_LOW_SPEND = 0.17
 #: Imagined wins and losses, so that the first few runs cannot make a gap plain.
 _PRIOR = 2.0
 
