@@ -17,7 +17,7 @@ from unicodedata import normalize
 from earlyeval_adapter.adapter import Source
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.runs.files import MAX_BYTES, LogPath, naming, peek, reason
-from earlyeval_adapter.schema import Run, task_key
+from earlyeval_adapter.schema import Run
 
 SUFFIXES = (".csv", ".tsv")
 
@@ -60,17 +60,6 @@ def read_table(path: Path, *, needs_agent: bool = True) -> list[Run]:
     if not runs:
         raise InputError(f"{path}: has a header but no outcomes")
     return runs
-
-
-def read_outcomes(path: Path) -> dict[str, dict[str, tuple[int, int]]]:
-    """Passes and attempts, by agent and then by task."""
-    outcomes: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
-    for run in read_table(path):
-        if run.resolved is not None:
-            tasks, task = outcomes[run.agent], task_key(run.task)
-            passes, attempts = tasks.get(task, (0, 0))
-            tasks[task] = (passes + run.resolved, attempts + 1)
-    return dict(outcomes)
 
 
 def _runs(file: IO[str], path: Path, required: tuple[str, ...]) -> Iterator[Run]:

@@ -1,11 +1,11 @@
 import pytest
 
 from earlyeval_adapter.errors import InputError
-from earlyeval_adapter.runs.outcomes import read_outcomes, read_table
+from earlyeval_adapter.runs.outcomes import read_table
 from earlyeval_adapter.runs.read import read_sweeps
-from earlyeval_adapter.schema import Run
+from earlyeval_adapter.schema import Run, task_key
 
-EXPECTED = {"a": {"t-1": (1, 2)}, "b": {"u": (1, 1)}}
+EXPECTED = [("a", "t-1", True), ("a", "t-1", False), ("b", "u", True)]
 
 
 def table(tmp_path, content):
@@ -30,7 +30,8 @@ def table(tmp_path, content):
     ],
 )
 def test_tables_read_alike_however_they_were_saved(tmp_path, text):
-    assert read_outcomes(table(tmp_path, text)) == EXPECTED
+    graded = [run for run in read_table(table(tmp_path, text)) if run.resolved is not None]
+    assert [(run.agent, task_key(run.task), run.resolved) for run in graded] == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -52,7 +53,7 @@ def test_tables_read_alike_however_they_were_saved(tmp_path, text):
 )
 def test_a_bad_table_is_named_with_its_line(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
-        read_outcomes(table(tmp_path, content))
+        read_table(table(tmp_path, content))
 
 
 def test_a_table_is_a_sweep_for_each_agent(tmp_path):
@@ -82,9 +83,9 @@ def test_labels_need_no_agent(tmp_path):
 
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(InputError, match=r"gone\.csv: No such file"):
-        read_outcomes(tmp_path / "gone.csv")
+        read_table(tmp_path / "gone.csv")
 
 
 def test_the_leaderboard_tables_are_read(corpus):
-    assert len(read_outcomes(corpus / "outcomes/terminal-bench-2.csv")) == 54
-    assert len(read_outcomes(corpus / "outcomes/swe-bench-verified.csv")) == 163
+    for name, agents in {"terminal-bench-2": 54, "swe-bench-verified": 163}.items():
+        assert len({run.agent for run in read_table(corpus / f"outcomes/{name}.csv")}) == agents
