@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ _SOURCES = ("DEFAULT", "DEFAULT_MAP", "ENVIRONMENT", "COMMANDLINE")
 @_options.policy_option
 @_options.set_option
 @option("--model", "The outcome predictor (not the LLM): a file, or a name in `earlyeval models`.")
-@option("--seeds", "How many times to play each sweep.  [default: up to 20]", type=_COUNT)
+@option("--seeds", "How many times to play each sweep.  [default: up to 50]", type=_COUNT)
 @option("--seed", "Play once with this seed, or start --seeds here.", type=click.IntRange(min=0))
 @option("--labels", "Outcomes known in mid-job: all, the first 50, or none.", _LABELS, "live")
 @option("--order", "The order in which runs start.", _ORDERS, "shuffled")
@@ -58,6 +59,7 @@ def replay(paths: tuple[Path, ...], model: str | None, html: Path | None, **give
     policy = load_policy(given["policy"], given["settings"])
     judge = load_model(model) if model and _model_wins() else Trainer.from_files(**how)
     sweeps = read(paths, judge.recipe, jobs)
+    gc.freeze()  # the runs live to the end, and scanning them again and again takes seconds
     if isinstance(judge, Trainer):
         folds = leave_out(sweeps, judge, most=given["folds"], jobs=jobs)
     else:

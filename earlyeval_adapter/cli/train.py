@@ -21,6 +21,8 @@ _Command = Callable[..., None]
 #: The arguments of `Trainer.from_files`, and their flags.
 TRAINING = {name: f"--{name}" for name in ("recipe", "outcomes", "references")}
 TRAINING |= {"base": "--from", "options": "--option"}
+#: As Python, the loader of libraries, the kernel and LightGBM put it.
+_OUT_OF_MEMORY = ("MemoryError", "failed to map segment", "Cannot allocate memory", "bad_alloc")
 
 
 def option(
@@ -49,8 +51,9 @@ def training_options(command: _Command) -> _Command:
             raise click.BadParameter("expected KEY=NUMBER", param_hint="--option") from None
         try:
             return command(options=numbers, **given)
-        except MemoryError:
-            pass  # leaving the handler frees what the command held
+        except Exception as error:  # leaving the handler frees what the command held
+            if not any(sign in f"{type(error)} {error}" for sign in _OUT_OF_MEMORY):
+                raise
         raise InputError("memory ran out, here or in a worker. Try --jobs 1, or give fewer runs")
 
     return checked

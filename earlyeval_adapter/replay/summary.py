@@ -21,8 +21,8 @@ from earlyeval_adapter.report.score import Score, score
 from earlyeval_adapter.schema import Run, task_key
 
 #: Seeds are added until this many runs have been played, which takes a few seconds.
-_ENOUGH_RUNS = 20_000
-_FEWEST_SEEDS, _MOST_SEEDS = 2, 20
+_ENOUGH_RUNS = 10_000
+_FEWEST_SEEDS, _MOST_SEEDS = 2, 50
 _SHIPPED = ("sampled", "failure-only-canary", "failure-only", "dual", "paper")
 #: The mean absolute value of a standard normal.
 _MEAN_ABSOLUTE = math.sqrt(2 / math.pi)

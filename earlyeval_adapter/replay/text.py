@@ -25,7 +25,8 @@ def answer(summary: Summary) -> Iterator[str]:
     """The first line is the headline."""
     found, error, policy = summary.pooled, summary.pooled.error, summary.policy
     runs, sweeps = plural(sum(map(len, summary.first)), "run"), plural(len(summary.folds), "sweep")
-    verb = "flag" if not policy.enforce else "stop" if policy.min_step else "skip"
+    in_mid_run = policy.min_step and any(run.judge.scores for own in summary.first for run in own)
+    verb = "flag" if not policy.enforce else "stop" if in_mid_run else "skip"
     if not found.stops:
         yield f"Policy {policy.name} would {verb} none of the {runs}."
         yield from [] if policy.spend else [_HINT]
@@ -43,10 +44,10 @@ def answer(summary: Summary) -> Iterator[str]:
         yield f"For the same cost, it would be off {listed}."
         if ways[way := min(ways, key=ways.__getitem__)] <= _AS_WELL * error.points.mean:
             does = "better" if _AS_WELL * ways[way] < error.points.mean else "as well"
-            yield f"So the policy gains nothing here: running {way} does {does}."
+            yield f"So in this replay the policy gains nothing: running {way} does {does}."
     if found.seeds > 1:
         off = f" and is off by {error.points.low:.2f} to {error.points.high:.2f}" if error else ""
-        yield f"Over {found.seeds} seeds, it saves {spread.low:.0f}% to {spread.high:.0f}%{off}."
+        yield f"Over {found.seeds} seeds, it saves {spread.low:.1f}% to {spread.high:.1f}%{off}."
     yield f"It would {verb} {found.stops:,.0f} of {runs}, in {sweeps}."
     if not policy.enforce:
         yield f"Policy {policy.name} itself stops nothing. {_HINT}"

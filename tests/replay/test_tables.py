@@ -88,11 +88,12 @@ def test_seeds_sum_up_the_single_plays(table):
     assert low < high
 
 
-def test_it_leads_with_money_time_and_error_beside_a_random_subset(table):
+def test_it_leads_with_money_time_and_error_beside_a_random_subset(table, monkeypatch):
+    monkeypatch.setattr("earlyeval_adapter.replay.summary._ENOUGH_RUNS", 1500)
     first, second, *rest = earlyeval("replay", table, "--policy=sampled").stdout.splitlines()
     assert "of $600.00" in first and "agent hours" in first and "points" in first
     assert "random subset" in second and "attempts" not in second
-    assert rest[0].startswith("Over 20 seeds") and len(rest) == 2
+    assert rest[-2].startswith("Over 5 seeds") and rest[-1].endswith("of 300 runs, in 5 sweeps.")
 
 
 def test_it_says_when_a_simpler_way_does_as_well(tmp_path):
@@ -100,7 +101,7 @@ def test_it_says_when_a_simpler_way_does_as_well(tmp_path):
     path = write(tmp_path / "t.csv", 4 * rows("lone"))
     said = earlyeval("replay", path, "--policy=sampled", "--set=spend=0.3", "--seeds=2").stdout
     assert "by 0.00 with fewer attempts" in said
-    assert "gains nothing here: running fewer attempts does better" in said
+    assert "gains nothing: running fewer attempts does better" in said
 
 
 @pytest.mark.parametrize("kept", [1, 2])
@@ -162,6 +163,13 @@ def test_nothing_of_a_held_out_agent_reaches_its_model(tmp_path):
 def test_many_sweeps_are_left_out_in_groups(table):
     assert taught(held_out(table, most=2)["a0"]) == {"a1", "a3"}
     assert sampled(table, "--folds=2", "--seed=0")["model"].endswith("in 2 groups")
+
+
+@pytest.mark.parametrize("policy", ["off", "shadow", "failure-only-canary", "paper"])
+def test_every_policy_can_be_replayed_on_a_table(table, policy):
+    found = json.loads(earlyeval("replay", table, "--policy", policy, "--seed=0", "--json").stdout)
+    assert {run["stopped_at"] for run in found["runs"]} <= {0, None}
+    assert found["summary"]["runs"] == 300
 
 
 def test_train_takes_a_table_as_a_path(table, tmp_path):
