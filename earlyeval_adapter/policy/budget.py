@@ -78,7 +78,7 @@ class Budget:
 
     def max_risk_per_step(self, belief: Belief) -> float:
         """The line at which this agent would spend the budget on its cheapest stops."""
-        if not self._allowed:
+        if not (self._allowed and self._policy.heads):
             return 0.0
         # Tuned on the corpus: budget left unused so far is made up at twice its rate.
         unused = max(0.0, self._allowed - 100 * self._spent() / max(self._runs, 1))
