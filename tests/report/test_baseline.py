@@ -16,7 +16,7 @@ def spend(old, new):
 
 
 def test_the_spend_falls_as_a_gap_either_way_grows_and_returns_if_it_fades():
-    spends = [spend(runs(50, True), runs(lost, False)) for lost in (3, 10, 40)]
+    spends = [spend(runs(50, True), runs(lost, False)) for lost in (3, 5, 40)]
     assert spends[0] == 0.5 > spends[1] > spends[2] == spend(runs(40, False), runs(40, True))
     assert spend(runs(20, True) + runs(15, False), runs(20, False) + runs(15, True)) == 0.5
 
