@@ -52,7 +52,10 @@ class Model:
         seen = self.tasks.get(task_key(task))
         if seen is None:
             return "unseen"
-        return "changed" if checksum and seen and checksum not in seen else "known"
+        # In SOURCE::CHECKSUM, only checksums from one source can be compared.
+        source = (checksum or "").rpartition("::")[0]
+        alike = [old for old in seen if old.rpartition("::")[0] == source]
+        return "changed" if checksum and alike and checksum not in alike else "known"
 
     def with_jobs(self, jobs: Sequence[PastJob]) -> Model:
         """With these jobs added to its history. The id stays that of the file."""
