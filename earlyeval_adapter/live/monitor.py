@@ -6,7 +6,7 @@ import shlex
 import time
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -138,6 +138,11 @@ class Monitor:
         name = self.name if self._renames else name or self.name
         path = Path(folder).absolute() if folder and self.watching else None
         shard = mark(path) if path else ""
+        if path and not (name or part or self.connection):
+            with suppress(SetupError):  # a resume need not repeat the name of its series
+                for past in self.ledger.sweeps_in(path):
+                    if past.key == job_key(["name", past.name], host, config):
+                        name = past.name
         identity = ["job", "parts" if shard and part else shard or self.launch]
         if name or self.job:
             identity = ["name", name, *filter(None, [self.job])]
