@@ -170,8 +170,11 @@ class LocalSweep:
             job = self._job = _Job(self.ledger, sweep, self.policy, model, self._tasks)
         return job
 
-    def explain_hold(self, run: RunRecord, state: SweepState[object]) -> None:
+    def explain_hold(self, run: RunRecord, state: SweepState[object], *, steps: bool) -> None:
         """Say once why runs like this one cannot be stopped."""
+        if not steps and self.policy.reads_steps:
+            fate = "finishes" if run.hold == "no-steps" else "is judged once, before it starts"
+            self._say("steps", f"this agent's steps cannot be seen as it runs, so each run {fate}")
         if run.hold == "unknown-task":
             self._say(
                 "unknown",
@@ -311,7 +314,7 @@ class LocalRun:
         # Only now that it is on disk may the decision say stop.
         self._record, self._job, self._judge = record, job, judge
         self._scoring = True
-        self._sweep.explain_hold(record, job.state)
+        self._sweep.explain_hold(record, job.state, steps=start.steps)
 
     def _decide(self, job: _Job, judge: Judge[object], step: int) -> None:
         wait = self._sweep.wait()
