@@ -9,7 +9,7 @@ adapter = Adapter(
     find=find,
     hooks={
         "harbor.job": "earlyeval_terminal_bench.plugin:hook",
-        "terminal_bench.harness.harness": "earlyeval_terminal_bench.legacy:hook",
+        "terminal_bench.harness.harness": "earlyeval_terminal_bench.tb:hook",
     },
     reopen="earlyeval_terminal_bench.saved:reopen",
 )

@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from earlyeval_adapter.errors import InputError, SetupError
-from earlyeval_adapter.live.guard import log
-from earlyeval_adapter.live.monitor import Monitor, launched
-from earlyeval_adapter.live.patch import around, require
-from earlyeval_adapter.live.sweep import Sweep
-from earlyeval_adapter.models.file import load_model
-from earlyeval_adapter.policy.load import load_policy
+from earlyeval_adapter import Monitor, Run, Step, Sweep, hosts
+from earlyeval_adapter.hosts import InputError, SetupError, around, require
 from earlyeval_adapter.runs.files import read_json
-from earlyeval_adapter.text import plain
-from earlyeval_terminal_bench import installed, terminus
-from earlyeval_terminal_bench.host import HOST, TESTED, starting
-from earlyeval_terminal_bench.resume import reconcile
-from earlyeval_terminal_bench.saved import _read_harbor, harbor_run
-from earlyeval_terminal_bench.watched import WatchedTrial
+from earlyeval_terminal_bench.host import (
+    HOST,
+    TESTED,
+    Stop,
+    benchmark,
+    finish,
+    prompts,
+    reconcile,
+    starting,
+)
+from earlyeval_terminal_bench.installed import log_follower
+from earlyeval_terminal_bench.saved import (
+    STAMP,
+    harbor_run,
+    harbor_stamp,
+    harbor_trial,
+    label,
+    task_of,
+)
+from earlyeval_terminal_bench.steps import log_of
 
 # What makes one agent another. How many run at once, and where, does not.
 _IDENTITY = {
@@ -31,6 +42,15 @@ _IDENTITY = {
     "timeout_multiplier",
 }
 _NOT_IDENTITY = {"agent": {"n_concurrent", "concurrency_group", "include_logs", "exclude_logs"}}
+_OF_JOB = ("_trial_configs", "_trial_queue", "_evals_key_for_result", "_write_job_result")
+_OF_TRIAL = ("_prepare", "_run", "_sync_agent_output", "_stop_agent_environment", "_finalize")
+# Summarising comes first in a step of Terminus and makes three requests, but can be switched off.
+_GATES = ("_check_proactive_summarization", "_handle_llm_interaction")
+_TOKEN_LISTS = {"metrics": {"prompt_token_ids", "completion_token_ids", "logprobs"}}
+_ROLLOUTS = {"agent_result": {"rollout_details"}}
+
+#: Feeds a trial's steps to it as they are made, and carries out a stop.
+_Follower = Callable[["WatchedTrial"], object]
 
 #: The monitor of `earlyeval run`, which then watches every job in this process.
 _launcher: Monitor | None = None
@@ -51,122 +71,247 @@ class EarlyEvalPlugin:
             None if value is None else str(value) for value in (model, policy, set, sweep)
         )
         settings = None if set is None else set.split()
-        self._monitor: Monitor | None = None
         with starting():
-            if _launcher is None:
-                self._monitor = Monitor(model, policy, settings=settings, sweep=sweep)
-            elif model or policy or settings or sweep:
-                _check_agrees(_launcher, model, policy, settings, sweep)
+            self._monitor = Monitor(model, policy, settings=settings, sweep=sweep)
+            if _launcher:
+                # Whichever won a disagreement, runs might stop that the user meant only to shadow.
+                source, name = Path(_launcher.model_source).stem, _launcher.policy.name
+                own = (model and Path(model).stem, policy and Path(policy).stem, settings, sweep)
+                theirs = (source, name, _launcher.settings, _launcher.name)
+                if any(a not in (None, b) for a, b in zip(own, theirs, strict=True)):
+                    raise SetupError("the --pk options differ from `earlyeval run`'s; drop one")
 
     async def on_job_start(self, job: Any) -> None:
-        if self._monitor:
-            with starting():
-                _attach(job, self._monitor)
+        if not _launcher:
+            around(job, "run", partial(_run, self._monitor, job))
 
     async def on_job_end(self, job_result: Any) -> None:
         """Say which score to use. Nothing else waits for this: Harbor skips it after a crash."""
-        from earlyeval_adapter.report.sweep import read_report
-        from earlyeval_adapter.report.words import launch_lines
-
-        if monitor := self._monitor:
-            for sweep in monitor.opened.values():
-                with sweep.guard("summary"):
-                    if record := monitor.ledger.sweep(sweep.id):
-                        for line in launch_lines(read_report(monitor.home, record), monitor.launch):
-                            log.warning(plain(line))
+        if not _launcher:
+            with self._monitor.guard("summary"):
+                for line in hosts.summary(self._monitor):
+                    hosts.log.warning(line)
 
 
 def hook() -> None:
     from harbor.job import Job
 
     global _launcher
-    _launcher = launched()
+    monitor = _launcher = hosts.launched()
 
     async def run(method: Any, job: Any) -> Any:
-        with starting():
-            _attach(job, launched())
-        return await method(job)
+        return await _run(monitor, job, partial(method, job))
 
     around(Job, "run", run)
 
 
-def _check_agrees(
-    launcher: Monitor,
-    model: str | None,
-    policy: str | None,
-    settings: list[str] | None,
-    sweep: str | None,
-) -> None:
-    """Whichever won a disagreement, runs might be stopped that the user meant only to shadow."""
-    if (
-        load_policy(policy or launcher.policy, settings or ()).id != launcher.policy.id
-        or (model and launcher.model and load_model(model).id != launcher.model.id)
-        or (sweep and sweep != launcher.name)
-    ):
-        raise SetupError("the plugin's --pk options differ from those of `earlyeval run`; drop one")
+async def _run(monitor: Monitor, job: Any, run: Any) -> Any:
+    if not monitor.watching:
+        return await run()
+    with starting():
+        sweeps = _attach(job, monitor)
+    result = await run()
+    with monitor.guard("metrics"):
+        _add_metrics(job, result, sweeps)
+    return result
 
 
-def _attach(job: Any, monitor: Monitor) -> None:
+def _attach(job: Any, monitor: Monitor) -> dict[str, Sweep]:
+    """Returns the sweep of each trial, by name."""
+    from harbor.agents.factory import AgentFactory
+    from harbor.trial.hooks import TrialEvent
     from harbor.trial.trial import Trial
 
-    if not monitor.watching:
-        return
-    require(job, "_trial_configs", "_trial_queue", tested=TESTED)
+    require(job, *_OF_JOB, tested=TESTED)
     require(job._trial_queue, "_setup_hooks", tested=TESTED)
-    require(Trial, "_sync_agent_output", tested=TESTED)
-    plans = {
-        config.trial_name: (_way_to_watch(config), _sweep(monitor, job, config))
-        for config in job._trial_configs
-        if not (config.install_only or config.is_regrade)  # these run no agent
-    }
-    for sweep in {sweep for _, sweep in plans.values()}:
-        with sweep.guard("resume"):
-            folders = (job.job_dir / name for name, (_, its) in plans.items() if its is sweep)
-            reconcile(sweep, _marks(folders), _read_harbor)
+    require(Trial, *_OF_TRIAL, tested=TESTED)
+    # As in Harbor's own results, each agent has a score on each dataset.
+    groups = defaultdict(list)
+    for config in job._trial_configs:
+        if not (config.install_only or config.is_regrade):  # these run no agent
+            groups[repr(_identity(config)), config.task.source].append(config)
+    sweeps: dict[str, Sweep] = {}
+    followers: dict[Sweep, _Follower | None] = {}
+    for configs in groups.values():
+        first = configs[0]
+        agent = AgentFactory.get_agent_class_from_config(first.agent)
+        # By name, since importing Terminus takes seconds that other agents need not pay.
+        terminus = any(kind.__name__ == "Terminus2" for kind in agent.__mro__)
+        sweep = _open(monitor, job, configs, terminus=terminus)
+        sweeps |= {config.trial_name: sweep for config in configs}
+        if not monitor.policy.reads_steps or first.user_agent:  # a simulated user drives it
+            continue
+        if terminus:
+            require(agent, "_run_agent_loop", *_GATES, tested=TESTED)
+        streamed = first.environment.stream
+        followers[sweep] = _Terminus if terminus else log_follower(agent, streamed=streamed)
 
-    # Harbor's public events carry no agent. This is called once for each attempt at a trial.
+    # Harbor's public events carry no trial. This is called once for each attempt at one.
     def setup_hooks(method: Any, trial: Any) -> None:
+        async def start(event: Any) -> None:
+            if sweep := sweeps.get(event.trial_name):
+                with sweep.guard("start"):
+                    WatchedTrial(trial, sweep, followers.get(sweep))
+
         method(trial)
-        if plan := plans.get(trial.config.trial_name):
-            watch_agent, sweep = plan
-            with sweep.guard("start"):
-                watch_agent(WatchedTrial(trial, sweep))
+        trial.add_hook(TrialEvent.START, start)
 
     around(job._trial_queue, "_setup_hooks", setup_hooks)
+    return sweeps
 
 
-def _way_to_watch(config: Any) -> Any:
+def _identity(config: Any) -> Any:
+    # Without defaults, which a new release of Harbor adds to.
+    only = {"include": _IDENTITY, "exclude": _NOT_IDENTITY, "exclude_defaults": True}
+    return config.model_dump(mode="json", **only)
+
+
+def _open(monitor: Monitor, job: Any, configs: list[Any], *, terminus: bool) -> Sweep:
     from harbor.agents.factory import AgentFactory
-    from harbor.agents.terminus_2 import Terminus2
 
-    if config.user_agent is not None:
-        raise SetupError("a job with a simulated user cannot be watched")
-    agent = AgentFactory.get_agent_class_from_config(config.agent)
-    if issubclass(agent, Terminus2):
-        return terminus.watcher(agent)
-    return installed.watcher(agent, streamed=config.environment.stream)
-
-
-def _sweep(monitor: Monitor, job: Any, config: Any) -> Sweep:
-    agent = config.agent
-    return monitor.sweep(
+    first = configs[0]
+    agent, dataset = first.agent, first.task.source or ""
+    version = next((d.version for d in job.config.datasets if d.name == dataset), None)
+    files = {f"instruction {n}": path for n, path in enumerate(first.extra_instruction_paths)}
+    make = partial(AgentFactory.create_agent_from_config, agent, logs_dir=job.job_dir)
+    config = _identity(first)
+    config["prompts"] = prompts(agent.kwargs | files, make if terminus else None)
+    if any(other.task.source != first.task.source for other in job._trial_configs):
+        config["dataset"] = dataset
+    local = not (first.task.is_git_task() or first.task.is_package_task())
+    sweep = monitor.sweep(
         host=HOST,
         folder=job.job_dir,
-        # Without defaults, which a new release of Harbor adds to.
-        config=config.model_dump(
-            mode="json", include=_IDENTITY, exclude=_NOT_IDENTITY, exclude_defaults=True
-        ),
-        agent=", ".join(filter(None, [agent.name or agent.import_path, agent.model_name])),
-        graded=not config.verifier.disable,
+        config=config,
+        agent=label(agent.name or agent.import_path, agent.model_name),
+        graded=not first.verifier.disable,
+        benchmark=benchmark(dataset, version, local=local),
+        tasks=[task_of(config.task.get_task_id().get_name()) for config in configs],
     )
+    with sweep.guard("resume"):
+        kept = {}
+        for folder in (job.job_dir / config.trial_name for config in configs):
+            with suppress(InputError):  # with no result, Harbor runs it again under a new name
+                kept[folder] = bool(harbor_stamp(read_json(folder / "result.json")))
+        reconcile(sweep, kept, harbor_trial)
+    return sweep
 
 
-def _marks(folders: Iterable[Path]) -> dict[Path, bool | None]:
-    """Of the trials that have a result. Harbor runs the others again, under new names."""
-    marks = {}
-    for folder in folders:
-        with suppress(InputError):
-            marks[folder] = harbor_run(
-                read_json(folder / "result.json") | {"agent_result": None}, ""
-            ).resolved
-    return marks
+def _add_metrics(job: Any, result: Any, sweeps: dict[str, Sweep]) -> None:
+    """Harbor's mean counts a skip as a failure, so ours goes beside it.
+
+    Afterwards, because Harbor does not tell a metric which agent it is scoring.
+    """
+    keys = {
+        sweep: job._evals_key_for_result(trial)[0]
+        for trial in result.trial_results
+        if (sweep := sweeps.get(trial.trial_name))
+    }
+    for sweep, key in keys.items():
+        score = hosts.score(sweep)
+        if score and score.headline is not None and score.basis != "full":
+            result.stats.evals[key].metrics.append({"earlyeval_score": score.headline / 100})
+            job._write_job_result(exclude_trial_results=True)
+
+
+class WatchedTrial:
+    """The stages of a multi-step task are one run, as they earn one reward."""
+
+    def __init__(self, trial: Any, sweep: Sweep, follow: _Follower | None) -> None:
+        from harbor.trial.hooks import TrialEvent
+
+        self.trial = trial
+        self._begun = False
+        run = self._result()
+        sweep.discard(run.run)  # a retry has the name of the attempt that it deleted
+        self.watch = sweep.watch(
+            run.task,
+            run=run.run,
+            prompt=trial.task.instruction,
+            checksum=run.checksum,
+            steps=follow is not None,
+        )
+        around(trial, "_finalize", self._stamp)
+        trial.add_hook(TrialEvent.END, self._end)
+        if self.watch.stopped:
+            trial._prepare = trial._stop_agent_environment = _nothing
+            trial._run = self._skip
+        elif follow:
+            follow(self)
+
+    def feed(self, prompt: str, steps: Sequence[Step], *, last: bool) -> None:
+        """`last`: the agent is finishing by itself, so a stop would only cost its outcome."""
+        if not self._begun:
+            self._begun = True
+            self.watch.begin(prompt)  # as the agent's log has it, which is what training read
+        for step in steps:
+            self.watch.feed(step, last=last)
+
+    async def _skip(self) -> None:
+        """Harbor retries a trial that raised, and leaves one with no reward out of its mean."""
+        from harbor.models.verifier.result import VerifierResult
+
+        if not self.trial.config.verifier.disable:
+            self.trial.result.verifier_result = VerifierResult(rewards={"reward": 0})
+
+    async def _stamp(self, method: Any) -> None:
+        """Just before the result is written. Harbor adds no tokens to a context already in use."""
+        from harbor.models.agent.context import AgentContext
+
+        with self.watch.guard("stamp"):
+            result = self.trial.result
+            parts = [stage for stage in result.step_results or () if stage.agent_result]
+            for part in parts or [result]:
+                context = part.agent_result = part.agent_result or AgentContext()
+                context.metadata = {**(context.metadata or {}), STAMP: self.watch.stamp()}
+        await method()
+
+    async def _end(self, event: Any) -> None:
+        with self.watch.guard("end"):  # Harbor ends the whole job on an exception here
+            finish(self.watch, self._result())
+
+    def _result(self) -> Run:
+        result = self.trial.result
+        return harbor_run(result.model_dump(mode="json", exclude=_ROLLOUTS), result.trial_name)
+
+
+async def _nothing() -> None:
+    pass
+
+
+class _Terminus:
+    """Judged before each model request, and stopped by leaving its loop, so it returns normally."""
+
+    def __init__(self, watched: WatchedTrial) -> None:
+        self._watched = watched
+        self._agent = watched.trial.agent
+        self._entries: list[Any] = []
+        self._read = 0
+        around(self._agent, "_run_agent_loop", self._loop)
+        for name in _GATES:
+            around(self._agent, name, self._before_request)
+
+    async def _loop(self, method: Any, *args: Any, **kwargs: Any) -> None:
+        try:
+            await method(*args, **kwargs)
+        except Stop:
+            self._agent._n_episodes -= 1  # it had counted the episode that we refused
+        finally:
+            self._catch_up(ended=True)
+
+    async def _before_request(self, method: Any, *args: Any, **kwargs: Any) -> Any:
+        self._catch_up(ended=False)
+        if self._watched.watch.stopped:
+            raise Stop
+        return await method(*args, **kwargs)
+
+    def _catch_up(self, *, ended: bool) -> None:
+        """From memory, because the file is not written after a reply that cannot be parsed."""
+        with self._watched.watch.guard("step"):
+            if self._entries is not self._agent._trajectory_steps:  # a new stage, or a summary
+                self._entries, self._read = self._agent._trajectory_steps, 0
+            new = [entry.model_dump(exclude=_TOKEN_LISTS) for entry in self._entries[self._read :]]
+            self._read += len(new)
+            log = log_of({"steps": new})
+            # Terminus says twice that it is done, and must not be stopped in between.
+            self._watched.feed(log.prompt, log.steps, last=ended or self._agent._pending_completion)

@@ -74,7 +74,7 @@ def task_of(name: str) -> str:
 
 
 def harbor_run(result: Json, name: str) -> Run:
-    """What a trial's result says of it, live or saved: everything but the steps."""
+    """What a trial's result says of it, live or saved. Our stamp is not yet applied."""
     stages = result.get("step_results") or []  # a multi-step task runs the agent for each stage
     parts = [result, *stages]
     contexts = [part.get("agent_result") or {} for part in parts]
@@ -93,14 +93,13 @@ def harbor_run(result: Json, name: str) -> Run:
         _total(count_of(context.get(f"n_{kind}_tokens")) for context in contexts)
         for kind in ("input", "cache", "output")
     )
-    stamps = [(context.get("metadata") or {}).get(STAMP) for context in contexts]
     return Run(
         task=task_of(result.get("task_name") or name.rsplit("__", 1)[0]),
         run=result.get("trial_name") or name,
         resolved=resolved,
         error=error,
         agent=label(agent.get("name"), (agent.get("model_info") or {}).get("name")),
-        checksum=result.get("task_checksum"),
+        checksum=_checksum(result),
         cost=_total(context.get("cost_usd") for context in contexts),
         seconds=_total(_seconds(t.get("started_at"), t.get("finished_at")) for t in timings),
         # Some agents leave the cached part out of their input tokens.
@@ -108,7 +107,13 @@ def harbor_run(result: Json, name: str) -> Run:
         cached_tokens=cached,
         output_tokens=written,
         note='no reward is named "reward", so a pass needs all of them' if counted[1:] else "",
-    ).stamped(next(filter(None, reversed(stamps)), None))
+    )
+
+
+def harbor_stamp(result: Json) -> Json | None:
+    last_first = [*reversed(result.get("step_results") or ()), result]
+    found = (((part.get("agent_result") or {}).get("metadata") or {}) for part in last_first)
+    return next((metadata[STAMP] for metadata in found if STAMP in metadata), None)
 
 
 def tb_run(result: Json, name: str) -> Run:
@@ -128,7 +133,7 @@ def tb_run(result: Json, name: str) -> Run:
 
 def harbor_trial(folder: Path) -> Run:
     result = _json(folder / "result.json")  # a trial that is still running has none yet
-    run = harbor_run(result, folder.name)
+    run = harbor_run(result, folder.name).stamped(harbor_stamp(result))
     stages = [folder / "steps" / stage["step_name"] for stage in result.get("step_results") or ()]
     paths = list(filter(None, map(_log_in, stages or [folder])))
     if ((result.get("config") or {}).get("agent") or {}).get("resume_trajectory"):
@@ -168,6 +173,12 @@ def read_log(path: Path, within: Path) -> Log:
 
 def label(agent: str | None, model: str | None) -> str:
     return ", ".join(filter(None, [agent, model]))
+
+
+def _checksum(result: Json) -> str | None:
+    """A task's files differ between git and each package, so a package's checksums name it."""
+    checksum, in_package = result.get("task_checksum"), "org" in (result.get("task_id") or ())
+    return f"{result.get('source')}::{checksum}" if checksum and in_package else checksum or None
 
 
 def _is_harbor_trial(folder: Path) -> bool:

@@ -1,13 +1,28 @@
 """Agents and sandboxes that the tests name on Harbor's command line."""
 
+import asyncio
+import json
 import os
 import shlex
 from pathlib import Path
+from urllib.request import urlopen
 
+from harbor.agents.base import BaseAgent
 from harbor.agents.installed.base import BaseInstalledAgent
 from harbor.models.trajectories import Trajectory
 
 from examples.harbor_sandbox import FolderEnvironment
+
+
+class Counted(FolderEnvironment):
+    """Notes each start in the file `starts`. A task named no-sandbox gets none."""
+
+    async def start(self, force_build):
+        with Path("starts").open("a") as starts:
+            print(self.trial_paths.trial_dir.name, file=starts)
+        await super().start(force_build)
+        if self.environment_name == "no-sandbox":
+            raise RuntimeError("the image could not be built")
 
 
 class Shared(FolderEnvironment):
@@ -23,15 +38,51 @@ class Shared(FolderEnvironment):
 
 
 class Tearing(Shared):
-    """The kill always comes just as the agent is rewriting its log."""
+    """The first look at the log fails, and the kill comes just as the agent is rewriting it."""
+
+    looked = False
 
     async def exec(self, command, **options):
+        if "wc -c" in command and not self.looked:
+            self.looked = True
+            raise ConnectionError
         if "kill -KILL" in command:
             command += "; truncate -s 100 /logs/agent/*trajectory.json"
         return await super().exec(command, **options)
 
 
-class Unwatchable(BaseInstalledAgent):
+class ApiConnectionError(Exception):
+    """Harbor knows an outage by the name of the exception."""
+
+
+class Plain(BaseAgent):
+    """Keeps no log. It asks the model once, and runs the answer as a command."""
+
+    @staticmethod
+    def name():
+        return "plain"
+
+    def version(self):
+        return "1"
+
+    async def setup(self, environment):
+        pass
+
+    async def run(self, instruction, environment, context):
+        command = await asyncio.to_thread(self._ask, instruction)
+        if command == "outage":
+            raise ApiConnectionError
+        context.n_input_tokens, context.n_output_tokens, context.cost_usd = 100, 10, 0.25
+        await environment.exec(command)
+
+    def _ask(self, instruction):
+        request = {"model": "scripted", "messages": [{"role": "user", "content": instruction}]}
+        url = f"{os.environ['OPENAI_BASE_URL']}/chat/completions"
+        with urlopen(url, json.dumps(request).encode()) as response:
+            return json.load(response)["choices"][0]["message"]["content"]
+
+
+class Installed(BaseInstalledAgent):
     log = "/logs/agent/trajectory.json"
 
     @staticmethod
@@ -50,7 +101,7 @@ class Unwatchable(BaseInstalledAgent):
         context.n_input_tokens = 123
 
 
-class Live(Unwatchable):
+class Live(Installed):
     live_trajectory = True
 
 
@@ -58,14 +109,18 @@ class Silent(Live):
     log = "/app/elsewhere.json"
 
 
-class Streamed(Unwatchable):
-    """Like Claude Code, it keeps a session of its own, which Harbor converts."""
+class Unconverted(Installed):
+    """It keeps a session of its own, which Harbor would stream but cannot convert."""
 
     log = "/logs/agent/sessions/session.jsonl"
 
     @property
     def remote_session_logs_dir(self):
         return self.environment_logs_dir / "sessions"
+
+
+class Streamed(Unconverted):
+    """Like Claude Code."""
 
     def convert_trajectory(self, logs_dir):
         path = logs_dir / "sessions/session.jsonl"

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -19,6 +20,7 @@ BIN = Path(sys.executable).parent
 #: Requests in a run that nothing stops, and in one that is stopped.
 FULL, STOPPED = 6, 3
 SANDBOX = ["-e", "examples.harbor_sandbox:FolderEnvironment"]
+PLAIN = ["-a", "tests.tbench.agents:Plain", "-e", "tests.tbench.agents:Counted"]
 TERMINUS = ["-a", "terminus-2", "--ak", "record_terminal_session=false"]
 
 
@@ -40,13 +42,24 @@ def script(request):
     return terminus(f"echo step {step}") if step <= 4 else terminus(done=True)
 
 
+def one_command(request):
+    """For the agent with no log. It solves tasks named pass-*."""
+    return reply("touch solved" if task_in(request).startswith("pass") else "true")
+
+
+def wait_for(process, condition):
+    while not condition():
+        assert process.poll() is None, process.stdout.read()
+        time.sleep(0.02)
+
+
 class Rig:
     """A folder with tasks, a model and a ledger of its own."""
 
     def __init__(self, folder, llm, boxes):
         self.folder, self.llm, self.boxes = folder, llm, boxes
         self.home = Home(folder / "state")
-        self.ledger = Ledger(self.home.ledger)
+        self.ledger = Ledger(self.home)
         self.model = folder / "model"
         self.job = folder / "jobs/job"
         self.env = {
@@ -135,6 +148,21 @@ class Rig:
         """The job's runs as training would read them, by name."""
         sweeps = read_sweeps([self.job], lambda run: run)
         return {run.run: run for sweep in sweeps for _, run in sweep.runs}
+
+    def drop_empty_results(self):
+        """Those that a kill caught as Harbor wrote them, which its resume cannot get past."""
+        for path in self.job.rglob("result.json"):
+            if not path.stat().st_size:
+                path.unlink()
+
+    def starts(self):
+        """The sandboxes that were started."""
+        path = self.folder / "starts"
+        return path.read_text().split() if path.exists() else []
+
+    def report(self, name="job"):
+        (sweep, *_) = json.loads(self.run("earlyeval", "report", name, "--json"))["sweeps"]
+        return sweep
 
     def requests(self):
         return Counter(map(task_in, self.llm.requests))

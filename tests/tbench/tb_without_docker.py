@@ -45,6 +45,8 @@ class Folder:
 
 @contextmanager
 def spin_up_terminal(client_container_name, **_):
+    with Path("starts").open("a") as starts:
+        print(client_container_name, file=starts)
     if client_container_name.startswith("no-sandbox"):
         raise RuntimeError("the image could not be built")
     with tempfile.TemporaryDirectory(prefix="box", ignore_cleanup_errors=True) as root:

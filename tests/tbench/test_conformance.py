@@ -10,6 +10,7 @@ from earlyeval_terminal_bench.plugin import EarlyEvalPlugin
 from tests.tbench.rig import SANDBOX, script
 
 pytest.importorskip("harbor")
+pytestmark = pytest.mark.slow
 
 
 def play(task, folder):
@@ -41,3 +42,11 @@ def play(task, folder):
 def test_conforms(check, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "scripted")
     check(play, tmp_path)
+
+
+def test_a_release_that_lacks_what_we_wrap_is_refused(tmp_path, monkeypatch, capsys):
+    monkeypatch.delattr("harbor.agents.terminus_2.Terminus2._handle_llm_interaction")
+    monkeypatch.setenv("OPENAI_API_KEY", "scripted")
+    with pytest.raises(SystemExit, match="2"):
+        play("task", tmp_path / "jobs")
+    assert "Terminus2 has no _handle_llm_interaction" in capsys.readouterr().err

@@ -9,6 +9,7 @@ import pytest
 from tests.tbench.rig import ROOT, SANDBOX, STOPPED, TERMINUS, script
 
 pytest.importorskip("harbor")
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.skipif("EARLYEVAL_TEST_UV_TOOL" not in os.environ, reason="installs Harbor afresh")

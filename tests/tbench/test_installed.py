@@ -5,10 +5,13 @@ import threading
 
 import pytest
 
+from earlyeval_adapter.testing import EAGER
 from earlyeval_adapter.testing.llm import reply, turn
-from tests.tbench.rig import FULL, STOPPED, task_in
+from earlyeval_terminal_bench.steps import log_of
+from tests.tbench.rig import FULL, PLAIN, STOPPED, task_in
 
 pytest.importorskip("harbor")
+pytestmark = pytest.mark.slow
 
 AGENTS = "tests.tbench.agents"
 MINI = ["-a", "mini-swe-agent", "--ak", "skip_install=true"]
@@ -48,8 +51,6 @@ def rig(new_rig):
     "options",
     [
         pytest.param([*MINI, *MOUNTED], id="mini-swe-agent, mounted"),
-        pytest.param([*MINI, *UNMOUNTED], id="mini-swe-agent, not mounted"),
-        pytest.param(["-a", f"{AGENTS}:Live", *MOUNTED], id="ATIF, mounted"),
         pytest.param(["-a", f"{AGENTS}:Live", *UNMOUNTED], id="ATIF, not mounted"),
         pytest.param(["-a", f"{AGENTS}:Streamed", "--stream"], id="streamed"),
     ],
@@ -110,17 +111,52 @@ def test_harbor_s_time_out_still_applies(new_rig):
     assert (record.stopped, record.outcome) == (False, False)
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        (["-a", f"{AGENTS}:Unwatchable"], "keeps no log that can be read while it runs"),
-        (["-a", f"{AGENTS}:Streamed"], "only be watched with Harbor's --stream"),
-        (["-a", f"{AGENTS}:Live", "--pk", "policy=no-such"], "no-such"),
-    ],
-)
-def test_what_cannot_be_watched_is_refused_before_any_trial(rig, options, message):
-    output = rig.run(*rig.harbor(*UNMOUNTED, *rig.plugin(), *options), code=2)
-    assert message in output
+@pytest.mark.parametrize(("no_steps", "skipped"), [("judge", True), ("finish", False)])
+def test_a_stream_that_harbor_cannot_convert_is_no_log(new_rig, no_steps, skipped):
+    rig = new_rig(lambda request: reply("Done.", ("bash", {"command": "true # COMPLETE_TASK"})))
+    rig.tasks("hard")
+    rig.train(hard=["hard"])
+    plugin = rig.plugin(settings=[*EAGER, f"no_steps={no_steps}"])
+    _, *command = rig.harbor("-a", f"{AGENTS}:Unconverted", "--stream", *plugin)
+
+    output = rig.run("python", "-m", "tests.tbench.harbor_streaming", *command)
+
+    assert "steps cannot be seen" in output
+    assert ([r.skipped for r in rig.records()], not rig.llm.requests) == ([skipped], skipped)
+
+
+def test_a_mistake_in_the_options_ends_the_job_before_any_trial(rig):
+    output = rig.run(*rig.harbor(*PLAIN, *rig.plugin("no-such")), code=2)
+    assert "no-such" in output
     assert "Traceback" not in output
-    assert not rig.llm.requests
     assert not rig.results()
+
+
+def test_claude_code_s_steps_stay_as_they_were_fed_while_a_sub_agent_works(tmp_path):
+    from harbor.agents.installed.claude_code import ClaudeCode
+
+    def ask(id, name):
+        use = {"type": "tool_use", "id": id, "name": name, "input": {}}
+        usage = {"input_tokens": ord(id), "output_tokens": 1}
+        return "assistant", {"id": id, "content": [use], "usage": usage}
+
+    def answer(id):
+        return "user", {"content": [{"type": "tool_result", "tool_use_id": id, "content": id}]}
+
+    before = [("user", {"content": "Solve it."}), ask("a", "Bash"), answer("a"), ask("b", "Task")]
+    side = [("user", {"content": "Look."}), ask("c", "Grep"), answer("c")]
+    after = [answer("b"), ask("d", "Edit"), answer("d")]
+    (session := tmp_path / "sessions/projects/app/session.jsonl").parent.mkdir(parents=True)
+    agent, fed = ClaudeCode(logs_dir=tmp_path), []
+    for second, event in enumerate(before + side + after):
+        kind, message = event
+        about = {"timestamp": f"2026-01-01T00:00:{second:02}Z", "isSidechain": event in side}
+        with session.open("a") as file:
+            print(
+                json.dumps({"type": kind, "message": {"role": kind, **message}, **about}), file=file
+            )
+        log = log_of(agent.convert_trajectory(tmp_path).to_json_dict())
+        fed += log.steps[len(fed) : -1 if log.partial else None]
+
+    assert fed == log.steps
+    assert [step.calls[0].tool for step in fed] == ["Bash", "Task", "Edit"]

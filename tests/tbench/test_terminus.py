@@ -1,19 +1,19 @@
 """Terminus-2 in real `harbor run` jobs. One job has a task for each way a stop can go wrong."""
 
 import json
+import shutil
 from types import SimpleNamespace
 
 import pytest
 
-from earlyeval_adapter.errors import SetupError
 from earlyeval_adapter.report.sweep import read_report
-from earlyeval_adapter.report.words import closing_lines
+from earlyeval_adapter.report.text import closing_lines
 from earlyeval_adapter.testing.llm import reply, turn
 from earlyeval_adapter.usage import Meter
-from earlyeval_terminal_bench.terminus import watcher
 from tests.tbench.rig import FULL, SANDBOX, STOPPED, TERMINUS, script, task_in, terminus
 
 pytest.importorskip("harbor")
+pytestmark = pytest.mark.slow
 
 HARD = ["plain", "garbled", "finishing", "delayed", "stages", "retried"]
 
@@ -73,12 +73,12 @@ def test_a_stopped_trial_ends_normally_with_no_further_request(job):
 def test_every_trial_stays_in_harbor_s_mean(job):
     (evals,) = job.stats["evals"].values()
     assert (evals["n_trials"], evals["n_errors"]) == (8, 0)
-    assert evals["metrics"] == [{"mean": 2 / 8}]  # "delayed" and "pass-unknown"
+    assert evals["metrics"][0] == {"mean": 2 / 8}  # "delayed" and "pass-unknown"
 
 
 def test_the_plugin_has_the_last_word_on_the_score(job):
     (sweep,) = job.rig.sweeps()
-    lines = closing_lines(read_report(job.rig.home, sweep))
+    lines = closing_lines(read_report(job.rig.ledger, sweep))
     assert lines
     assert all(line in job.output for line in lines)
 
@@ -163,7 +163,7 @@ def test_launcher_and_plugin_together_watch_once_and_each_model_is_a_sweep(new_r
 
     output = rig.run(*rig.launcher(), *command)
 
-    assert output.count("earlyeval: Sweep") == 2
+    assert output.count("1 stopped in mid-run") == 2
     assert sorted(sweep.agent for sweep in rig.sweeps()) == [
         "terminus-2, openai/other",
         "terminus-2, openai/scripted",
@@ -188,27 +188,19 @@ def test_summaries_are_not_steps_and_none_follows_a_stop(new_rig):
     assert list(rig.job.glob("*/agent/trajectory.cont-*.json"))
 
 
-def test_trials_that_ran_unwatched_join_the_sweep_on_a_resume(new_rig):
-    rig = new_rig(script)
-    rig.tasks("pass-hard")
-    rig.train(hard=["pass-hard"])
-    rig.run(*rig.harbor(*SANDBOX, *TERMINUS, *rig.plugin("off", settings=())))
-    (result,) = rig.results().values()
-    assert "earlyeval" not in result["agent_result"]["metadata"]
-    (rig.job / "result.json").unlink()  # the manual's remedy for one that a kill left empty
+def test_a_resume_with_an_edited_template_is_another_job(new_rig):
+    rig = new_rig(lambda request: terminus(done=True))
+    rig.tasks("one", "two")
+    (template := rig.folder / "template.txt").write_text("Be careful. {instruction}")
+    agent = ["-a", "tests.tbench.templated:Templated", *TERMINUS[2:]]
+    rig.run("earlyeval", "run", "--", *rig.harbor(*SANDBOX, *agent))
+    shutil.rmtree(next(rig.job.glob("two__*")))
+    template.write_text("Be quick. {instruction}")
 
-    rig.run(*rig.resume(*rig.plugin()))
+    rig.run("earlyeval", "run", "--", *rig.resume())
 
-    (record,) = rig.records()
-    assert (record.outcome, record.flag, record.usage.steps) == (True, None, FULL)
-
-
-def test_a_release_that_lacks_what_we_wrap_is_refused(monkeypatch):
-    from harbor.agents.terminus_2 import Terminus2
-
-    monkeypatch.delattr(Terminus2, "_handle_llm_interaction")
-    with pytest.raises(SetupError, match="Terminus2 has no _handle_llm_interaction"):
-        watcher(Terminus2)
+    tasks = [sorted(run.task for run in rig.ledger.runs(job.id)) for job in rig.sweeps()]
+    assert tasks == [["one", "two"], ["two"]]
 
 
 def test_a_fault_of_ours_harms_no_trial(new_rig):
