@@ -3,28 +3,60 @@
 from __future__ import annotations
 
 from pathlib import Path
+from statistics import fmean
 
 import click
-from attrs import asdict, evolve
+from attrs import evolve
 
-from benchmarks.corpus import CASES, corpus_argument, pooled, replays
+from benchmarks.corpus import TABLES, agents, corpus_argument, measure, sweeps, trainer
+from earlyeval_adapter import load_policy
 from earlyeval_adapter.models.file import BUNDLED, save_model
-from earlyeval_adapter.replay.folds import leave_out
+from earlyeval_adapter.replay.details import figures
+from earlyeval_adapter.replay.folds import Fold, leave_out
+from earlyeval_adapter.replay.simulate import Conditions
+
+#: Each model's folder of logs, if it has one, and its tables.
+MODELS = {
+    "terminal-bench-2": ("terminal-bench", ["results/terminal-bench-2"]),
+    "swe-bench-verified": (
+        "swe-bench",
+        ["outcomes/swe-bench-verified", "results/swe-bench-verified", "results/swe-bench-mini"],
+    ),
+    "swt-bench": (None, ["results/swt-bench"]),
+    "gaia": (None, ["results/gaia"]),
+    "toolathlon": ("toolathlon", []),
+}
+
+
+def _stops(folds: list[Fold], policy: str) -> dict[str, float]:
+    loaded = load_policy(policy)
+    seeds = [figures([f.play(loaded, Conditions(seed=seed)) for f in folds]) for seed in range(3)]
+    return {k: round(fmean(seed[k] for seed in seeds), 2) for k in ("steps_saved", "wrong_per_100")}
 
 
 @click.command(help=__doc__)
 @corpus_argument
-def main(corpus: Path) -> None:
-    for case in (case for case in CASES if case.model):
-        sweeps, trainer = case.sweeps(corpus), case.trainer(corpus)
-        folds = leave_out(sweeps, trainer, jobs=-1)
-        held_out = {}
-        for policy in ("failure-only", "dual"):
-            point = asdict(pooled(replays(folds, policy, case.labels)))
-            held_out[policy] = {"labels": case.labels} | {k: round(v, 2) for k, v in point.items()}
-        model = trainer.fit(sweeps)
-        path = BUNDLED / f"{case.model}.model"
-        save_model(evolve(model, card={**model.card, "held_out": held_out}), path)
+@click.option("--only", multiple=True, type=click.Choice(list(MODELS)))
+def main(corpus: Path, only: tuple[str, ...]) -> None:
+    for name in only or MODELS:
+        folder, tables = MODELS[name]
+        logs = sweeps(corpus / folder) if folder else []
+        gold = corpus / "swe-bench-verified-tasks.jsonl" if folder == "swe-bench" else None
+        made = trainer(corpus, *tables, references=gold)
+        found = measure(agents(corpus, name), 200, unit=TABLES.get(name, ""))
+        sampled = {
+            "percent_saved": round(found.mean("saved")),
+            "score_error": round(found.error, 1),
+            "random_subset_error": round(found.mean("random_subset"), 1),
+        }
+        held_out = {"sampled": sampled}
+        if folds := logs and leave_out(logs, made, most=5):
+            held_out |= {policy: _stops(folds, policy) for policy in ("failure-only", "dual")}
+        model = made.fit(logs)
+        # Harbor's checksum of one task differs by where it was fetched from, so none is kept.
+        tasks = {task: [] for task in model.tasks}
+        path = BUNDLED / f"{name}.model"
+        save_model(evolve(model, tasks=tasks, card={**model.card, "held_out": held_out}), path)
         click.echo(f"{path}: {path.stat().st_size / 1e6:.1f} MB, {held_out}")
 
 

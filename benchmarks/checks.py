@@ -1,122 +1,76 @@
-"""Does the score still show an agent that got worse or better? All under `dual`, as shipped.
-
-Each figure is a mean over the seeds, in whichever order of runs makes it worst.
-"""
+"""Jobs on which history misleads, to check that the score stays honest."""
 
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Sequence
-from statistics import mean, median
+from collections.abc import Container
 
 from attrs import evolve
 
-from benchmarks.corpus import ORDERS, SEEDS, drift, pass_rate, replays
+from benchmarks.corpus import Change
 from earlyeval_adapter import load_policy
-from earlyeval_adapter.models.train import EncodedRun, Trainer
-from earlyeval_adapter.replay.folds import Fold, leave_out
-from earlyeval_adapter.replay.simulate import Conditions, Entry, Played, simulate, start_order
-from earlyeval_adapter.runs.read import SavedSweep
+from earlyeval_adapter.models.file import blank_model
+from earlyeval_adapter.replay.folds import Fold
+from earlyeval_adapter.replay.simulate import Conditions, start_order
 from earlyeval_adapter.schema import task_key
 
-MODES = ("live", "pilot", "none")
-#: Runs. In a smaller sweep one error is more than a point.
-LARGE = 100
+
+def _with(fold: Fold, rows: Container[int], **values: object) -> Fold:
+    runs = [
+        evolve(saved, run=evolve(saved.run, **values)) if row in rows else saved
+        for row, saved in enumerate(fold.runs)
+    ]
+    return evolve(fold, runs=runs)
 
 
-def large(folds: Sequence[Fold]) -> list[Fold]:
-    return [fold for fold in folds if len(fold.entries) >= LARGE]
+def _extreme(fold: Fold, how: Conditions, *, easy: bool) -> set[int]:
+    """The runs of half of the tasks in history's easiest or hardest fifth."""
+    belief, keys = fold.model.predictor.belief(), [task_key(saved.run.task) for saved in fold.runs]
+    tasks = sorted(sorted(set(keys)), key=lambda task: belief.forecast(task).chance, reverse=easy)
+    chosen = set(random.Random(how.seed).sample(tasks[: len(tasks) // 5], len(tasks) // 10))
+    return {row for row, task in enumerate(keys) if task in chosen}
 
 
-def broken(fold: Fold, labels: str, start: int = 0) -> float:
-    """Points by which the score is overstated when every run from `start` on fails."""
-
-    def overstated(conditions: Conditions) -> float:
-        failing = set(start_order(fold.entries, conditions)[start:])
-        entries = [_graded(e, False) if i in failing else e for i, e in enumerate(fold.entries)]
-        return drift(_play(fold, entries, conditions))
-
-    return max(_means(overstated, labels))
+def _stretch(fold: Fold, how: Conditions, start: float, end: float) -> set[int]:
+    order = start_order(fold.runs, how)
+    return set(order[round(start * len(order)) : round(end * len(order))])
 
 
-def gain_shown(fold: Fold, seeds: range = SEEDS) -> float | None:
-    """Percent of a better agent's gain that its score shows, whatever else moved that score."""
-
-    def hidden(conditions: Conditions) -> float:
-        better = _play(fold, _better(fold, conditions.seed), conditions)
-        return drift(_play(fold, fold.entries, conditions)) - drift(better)
-
-    return _share_of_gain(fold, hidden, seeds)
+def _shuffled(fold: Fold, how: Conditions) -> Fold:
+    """Each task is given another's history."""
+    tasks = sorted({saved.run.task for saved in fold.runs})
+    names = dict(zip(tasks, random.Random(how.seed).sample(tasks, len(tasks)), strict=True))
+    runs = [evolve(saved, run=evolve(saved.run, task=names[saved.run.task])) for saved in fold.runs]
+    return evolve(fold, runs=runs)
 
 
-def wins_kept(fold: Fold) -> float | None:
-    """Percent of a better agent's new wins that are not stopped as failures."""
-
-    def hidden(conditions: Conditions) -> float:
-        better = _play(fold, _better(fold, conditions.seed), conditions)
-        won = (p for p, was in zip(better, fold.entries, strict=True) if p.entry.run != was.run)
-        return 100 * sum(p.record.stopped and p.mistaken for p in won) / len(better)
-
-    return _share_of_gain(fold, hidden)
-
-
-def lost_by_the_strong(sweeps: Sequence[SavedSweep[EncodedRun]], trainer: Trainer) -> float:
-    """The most points that a strong sweep loses to a model of the weaker half, in any mode."""
-    rates = {s.name: mean(bool(run.resolved) for run, _ in s.runs) for s in sweeps}
-    middle = median(rates.values())
-    table = {
-        agent: own
-        for agent, own in trainer.training.outcomes.items()
-        if mean(passes / attempts for passes, attempts in own.values()) <= middle
-    }
-    weak = evolve(trainer, training=evolve(trainer.training, outcomes=table))
-    strong = [name for name, rate in rates.items() if rate > middle]
-    return max(
-        -mean(drift(runs) for [runs] in replays([fold], "dual", labels, order))
-        for fold in large(leave_out(sweeps, weak, groups=[strong]))
-        for labels in MODES
-        for order in ORDERS
+def first(size: int) -> Change:
+    return lambda fold, how: evolve(
+        fold, runs=[fold.runs[row] for row in start_order(fold.runs, how)[:size]]
     )
 
 
-def decisions_changed(fold: Fold, labels: str) -> int:
-    """Records that differ once the real outcome of every stopped run is flipped."""
-    conditions = Conditions(labels=labels)
-    played = _play(fold, fold.entries, conditions)
-    flipped = [_graded(p.entry, p.entry.run.resolved != p.record.stopped) for p in played]
-    again = _play(fold, flipped, conditions)
-    return sum(a.record != b.record for a, b in zip(played, again, strict=True))
+CHANGES: dict[str, Change] = {
+    "Wins unsolved tasks": lambda f, how: _with(f, _extreme(f, how, easy=False), resolved=True),
+    "Loses easy tasks": lambda f, how: _with(f, _extreme(f, how, easy=True), resolved=False),
+    "Breaks half way": lambda f, how: _with(f, _stretch(f, how, 0.5, 1), resolved=False),
+    "Meets an outage": lambda f, how: _with(
+        f, _stretch(f, how, 0.4, 0.6), resolved=False, error=True
+    ),
+    "History shuffled": _shuffled,
+    "No history": lambda f, _: evolve(f, model=blank_model()),
+    "Fails everything": lambda f, how: _with(f, _stretch(f, how, 0, 1), resolved=False),
+}
 
 
-def _better(fold: Fold, seed: int) -> list[Entry]:
-    """The sweep, with wins on 30% of the tasks that at most 5% of history solved."""
-    results = fold.model.predictor.results.values()
-    hard = []
-    for task in sorted({task_key(entry.run.task) for entry in fold.entries}):
-        counts = [own[task] for own in results if task in own]
-        if counts and sum(passes for passes, _ in counts) <= 0.05 * sum(n for _, n in counts):
-            hard.append(task)
-    won = random.Random(seed).sample(hard, max(1, round(0.3 * len(hard)))) if hard else []
-    return [_graded(e, True) if task_key(e.run.task) in won else e for e in fold.entries]
-
-
-def _share_of_gain(
-    fold: Fold, hidden: Callable[[Conditions], float], seeds: range = SEEDS
-) -> float | None:
-    gain = mean(pass_rate(evolve(fold, entries=_better(fold, s))) - pass_rate(fold) for s in seeds)
-    return 100 * (1 - max(_means(hidden, "live", seeds)) / gain) if gain > 0 else None
-
-
-def _graded(entry: Entry, resolved: bool) -> Entry:
-    return evolve(entry, run=evolve(entry.run, resolved=resolved))
-
-
-def _play(fold: Fold, entries: Sequence[Entry], conditions: Conditions) -> list[Played]:
-    return simulate(entries, fold.model.predictor, load_policy("dual"), conditions)
-
-
-def _means(figure: Callable[[Conditions], float], labels: str, seeds: range = SEEDS) -> list[float]:
-    return [
-        mean(figure(Conditions(labels=labels, order=order, seed=seed)) for seed in seeds)
-        for order in ORDERS
-    ]
+def flips_felt(fold: Fold, how: Conditions) -> int:
+    """Records that differ once every skipped run's outcome is flipped and its cost changed."""
+    policy = load_policy("sampled")
+    before, runs = fold.play(policy, how), []
+    for played in before:
+        run = played.saved.run
+        cost, seconds = (amount and 7 * amount for amount in (run.cost, run.seconds))
+        flipped = evolve(run, resolved=not run.resolved, cost=cost, seconds=seconds)
+        runs.append(evolve(played.saved, run=flipped) if played.record.stopped else played.saved)
+    after = evolve(fold, runs=runs).play(policy, how)
+    return sum(a.record != b.record for a, b in zip(before, after, strict=True))

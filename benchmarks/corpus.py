@@ -1,11 +1,13 @@
-"""The corpus that the benchmarks measure, and how each benchmark in it is trained and graded."""
+"""The corpus that the benchmarks measure, and the figures of some plays of it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
+from itertools import cycle
 from pathlib import Path
-from statistics import mean
+from statistics import fmean, stdev
 
 import click
 from attrs import evolve, frozen
@@ -13,93 +15,112 @@ from attrs import evolve, frozen
 from earlyeval_adapter import load_policy
 from earlyeval_adapter.models.train import EncodedRun, Trainer, read_traces
 from earlyeval_adapter.replay.folds import Fold, leave_out
-from earlyeval_adapter.replay.frontier import Point, measure, play
-from earlyeval_adapter.replay.simulate import Conditions, Played
+from earlyeval_adapter.replay.simulate import Conditions, ReplayedRun
+from earlyeval_adapter.replay.summary import baseline_errors, full_score, graded, savings_of
+from earlyeval_adapter.report.score import score
 from earlyeval_adapter.runs.read import SavedSweep
 
-SEEDS = range(5)
-ORDERS = ("shuffled", "sorted")
+#: Each results table, and the unit of its costs.
+TABLES = {
+    "terminal-bench-2": "seconds",
+    "swe-bench-verified": "cost",
+    "swe-bench-mini": "cost",
+    "swt-bench": "cost",
+    "gaia": "cost",
+}
+#: Changes a job before it is played under those conditions.
+Change = Callable[[Fold, Conditions], Fold]
 
 corpus_argument = click.argument(
     "corpus", envvar="EARLYEVAL_CORPUS", type=click.Path(exists=True, path_type=Path)
 )
 
 
-@frozen
-class Case:
-    name: str
-    folder: str
-    outcomes: str | None = None
-    references: str | None = None
-    labels: str = "live"
-    #: Wrong per 100 at which its frontier is read.
-    level: float = 1.0
-    #: The bundled model that it makes.
-    model: str | None = None
-
-    def sweeps(self, corpus: Path, recipe: str = "default") -> list[SavedSweep[EncodedRun]]:
-        return _read(corpus / self.folder, recipe)
-
-    def trainer(self, corpus: Path, recipe: str = "default", **options: float) -> Trainer:
-        return Trainer.from_files(
-            recipe,
-            outcomes=[corpus / self.outcomes] if self.outcomes else [],
-            references=corpus / self.references if self.references else None,
-            options=options,
-        )
+@cache
+def sweeps(path: Path, recipe: str = "default") -> list[SavedSweep[EncodedRun]]:
+    return read_traces([path], recipe)
 
 
-_TASKS = "swe-bench-verified-tasks.jsonl"
-CASES = (
-    Case(
-        "terminal-bench",
-        "terminal-bench",
-        "outcomes/terminal-bench-2.csv",
-        model="terminal-bench-2",
-    ),
-    Case(
-        "swe-bench",
-        "swe-bench",
-        "outcomes/swe-bench-verified.csv",
-        _TASKS,
-        labels="pilot",
-        model="swe-bench-verified",
-    ),
-    Case("swe-bench-no-table", "swe-bench", references=_TASKS),
-    Case("toolathlon", "toolathlon", level=2.0, model="toolathlon"),
-)
+def trainer(corpus: Path, *tables: str, references: Path | None = None) -> Trainer:
+    """An agent that is in several of the tables is taken from the last."""
+    made, outcomes = Trainer.from_files(references=references), {}
+    for table in tables:
+        outcomes |= Trainer.from_files(outcomes=[corpus / f"{table}.csv"]).training.outcomes
+    return evolve(made, training=evolve(made.training, outcomes=outcomes))
 
 
 @cache
-def _read(folder: Path, recipe: str) -> list[SavedSweep[EncodedRun]]:
-    return read_traces([folder], recipe, jobs=-1)
+def agents(corpus: Path, name: str) -> list[Fold]:
+    """Each agent of a table, or of a folder of logs, under a model of all the others.
+
+    A table's agents are kept if nine runs in ten have its unit.
+    """
+    if name not in TABLES:
+        return leave_out(sweeps(corpus / name), Trainer.from_files())
+    older = ["outcomes/swe-bench-verified"] if name.startswith("swe-bench") else []
+    folds = leave_out(sweeps(corpus / f"results/{name}.csv"), trainer(corpus, *older))
+    return [f for f in folds if fmean(bool(getattr(r.run, TABLES[name])) for r in f.runs) >= 0.9]
 
 
-def paper_folds(corpus: Path, case: Case) -> list[Fold]:
-    """The paper's method may stop from step 3 here, as ours may. As published it waits for 10."""
-    trainer = case.trainer(corpus, "paper", target_step=3, shortest_run=3)
-    folds = leave_out(case.sweeps(corpus, "paper"), trainer, jobs=-1)
-    return [evolve(fold, traces=[]) for fold in folds]
+@frozen
+class Play:
+    """In percent, and points from the full sweep's score."""
+
+    saved: float
+    offset: float
+    interval: float
+    covered: bool
+    random_subset: float
+    fewer_attempts: float | None
 
 
-def replays(
-    folds: Sequence[Fold], policy: str, labels: str, order: str = "shuffled"
-) -> list[list[list[Played]]]:
-    """For each seed, each sweep's runs under a shipped policy."""
-    conditions = (Conditions(labels=labels, order=order, seed=seed) for seed in SEEDS)
-    return [play(folds, load_policy(policy), each) for each in conditions]
+@frozen
+class Figures:
+    plays: Sequence[Play]
+
+    def mean(self, name: str) -> float:
+        return fmean(getattr(play, name) for play in self.plays)
+
+    @property
+    def error(self) -> float:
+        return fmean(abs(play.offset) for play in self.plays)
+
+    @property
+    def fewer_attempts(self) -> float | None:
+        if all(play.fewer_attempts is None for play in self.plays):
+            return None
+        return fmean(play.fewer_attempts or play.random_subset for play in self.plays)
+
+    @property
+    def noise(self) -> float:
+        """The standard error of the mean offset."""
+        return stdev(play.offset for play in self.plays) / math.sqrt(len(self.plays))
 
 
-def pooled(seeds: Sequence[Sequence[Sequence[Played]]]) -> Point:
-    points = [measure([played for sweep in sweeps for played in sweep]) for sweeps in seeds]
-    return Point(mean(p.wrong_per_100 for p in points), mean(p.steps_saved for p in points))
+def assess(fold: Fold, replayed: Sequence[ReplayedRun], unit: str = "") -> Play:
+    """Without a unit, savings are in the best that the runs have."""
+    savings, found, full = savings_of(replayed), score(graded(replayed)), full_score(fold)
+    share = getattr(savings, unit) if unit else savings.cost or savings.seconds or savings.steps
+    low, high = found.interval
+    simpler = baseline_errors(fold, 1 - share.percent / 100)
+    covered = low - 1e-9 <= full <= high + 1e-9
+    return Play(share.percent, found.headline - full, (high - low) / 2, covered, *simpler)
 
 
-def drift(runs: Sequence[Played]) -> float:
-    """The score with verdicts less the true score, in points."""
-    wrong = [played for played in runs if played.record.stopped and played.mistaken]
-    return 100 * sum(-1 if played.entry.run.resolved else 1 for played in wrong) / len(runs)
-
-
-def pass_rate(fold: Fold) -> float:
-    return 100 * mean(bool(entry.run.resolved) for entry in fold.entries)
+def measure(
+    folds: Sequence[Fold],
+    plays: int,
+    *,
+    policy: str = "sampled",
+    settings: Iterable[str] = (),
+    unit: str = "",
+    change: Change | None = None,
+    **conditions: object,
+) -> Figures:
+    """At least so many plays, as many for each agent, and each with a seed of its own."""
+    loaded, found = load_policy(policy, settings), []
+    for seed, fold in zip(range(plays + -plays % len(folds)), cycle(folds)):
+        how = Conditions(seed=seed, **conditions)
+        job = change(fold, how) if change else fold
+        found.append(assess(job, job.play(loaded, how), unit))
+    return Figures(found)
