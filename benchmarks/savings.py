@@ -1,218 +1,164 @@
-"""Savings and errors of both recipes, each sweep held out: python -m benchmarks.savings CORPUS"""
+"""What `sampled` saves, and how far off its score is: python -m benchmarks.savings CORPUS"""
 
 from __future__ import annotations
 
 import random
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from pathlib import Path
-from statistics import mean
 
 import click
 from attrs import evolve
-from joblib import Memory
 
-from benchmarks import checks
+from benchmarks import checks, picture
 from benchmarks.corpus import (
-    CASES,
-    ORDERS,
-    SEEDS,
-    Case,
+    TABLES,
+    Figures,
+    agents,
+    assess,
     corpus_argument,
-    drift,
-    paper_folds,
-    pass_rate,
-    pooled,
-    replays,
+    measure,
+    sweeps,
+    trainer,
 )
-from benchmarks.table import table_folds
 from earlyeval_adapter import load_policy
-from earlyeval_adapter.parallel import parallel_map
+from earlyeval_adapter.models.file import blank_model
+from earlyeval_adapter.models.train import Trainer
+from earlyeval_adapter.protocols import PastJob
 from earlyeval_adapter.replay.folds import Fold, leave_out
-from earlyeval_adapter.replay.frontier import Point, best, frontier, play, step_cap
-from earlyeval_adapter.replay.insight import history_only, within_task_auc
-from earlyeval_adapter.replay.simulate import Conditions, start_order
+from earlyeval_adapter.replay.simulate import Conditions, ReplayedRun
 
-PAPER_RULES = (["min_step=3"], ["min_step=3", "heads=failure"])
-
-Row = tuple[str, list[str]]
-HEADERS = {
-    "Frontier": ["Wrong per 100", "Step cap", "Paper", "History alone", "Default"],
-    "Shipped policies": ["Policy", "Order", "Saved, wrong", "Largest drift"],
-    "Sweeps under dual": ["Sweep", "Runs", "Passed", "Paper", "Default", "Drift"],
-    "Other settings under dual": [
-        "New scaffold",
-        "Job of 89",
-        "32 at once",
-        "All at once",
-        "Job of 20",
-    ],
-    "History under dual, with no table": ["Sweeps", "Saved, wrong"],
-    "Agents of the table under dual": [
-        "Order",
-        "Agents",
-        "Runs stopped",
-        "Wrong",
-        "Over 2.5",
-        "Largest drift",
-    ],
-    "Checks": [
-        "Broken",
-        "Broken from 50",
-        "Strong loses",
-        "Gain shown",
-        "Over 30 seeds",
-        "Wins kept",
-        "Flips felt",
-    ],
-    "AUC within sweep and task": ["Step", "Pairs", "Paper", "Default"],
-}
+Rows = Iterator[tuple[str, str, Figures]]
+#: The tables on which everything is measured: one with five attempts a task, and one with one.
+MAIN = ("terminal-bench-2", "swe-bench-verified")
+#: Seeds for each agent in the headline, and the least plays behind most other rows.
+SEEDS, PLAYS = 20, 100
 
 
-def frontier_row(case: Case, folds: Sequence[Fold], paper: Sequence[Fold]) -> Row:
-    def saved(judged: Sequence[Fold]) -> float:
-        light = [evolve(fold, traces=[]) for fold in judged]
-        return mean(parallel_map(_saved_with_seed, SEEDS, case, light, jobs=-1))
-
-    # The paper's rule learns nothing from a sweep, so the order of runs does not matter to it.
-    rules = (load_policy("paper", settings) for settings in PAPER_RULES)
-    theirs = max(best(frontier(paper, r, Conditions(), [case.level]), case.level) for r in rules)
-    cells = [best(step_cap(folds), case.level), theirs, saved(history_only(folds)), saved(folds)]
-    return "Frontier", [f"{case.level:g}", *(f"{c:.1f}" for c in cells)]
+def _measure(corpus: Path, name: str, plays: int = PLAYS, **how: object) -> Figures:
+    return measure(agents(corpus, name), plays, unit=TABLES.get(name, ""), **how)
 
 
-def _saved_with_seed(seed: int, case: Case, folds: Sequence[Fold]) -> float:
-    conditions = Conditions(labels=case.labels, seed=seed)
-    return best(frontier(folds, load_policy("dual"), conditions, [case.level]), case.level)
+def headline(corpus: Path) -> Rows:
+    for name in (*TABLES, "toolathlon"):
+        count = len(agents(corpus, name))
+        yield name, f"{count} agents", _measure(corpus, name, SEEDS * count)
 
 
-def policy_rows(case: Case, folds: Sequence[Fold], paper: Sequence[Fold]) -> Iterator[Row]:
-    for policy in ("dual", "failure-only"):
-        for order in ORDERS:
-            seeds = replays(folds, policy, case.labels, order)
-            drifts = [
-                mean(map(drift, s)) for s in zip(*seeds, strict=True) if len(s[0]) >= checks.LARGE
-            ]
-            worst = f"{max(drifts, key=abs):+.1f}"
-            yield "Shipped policies", [policy, order, _pair(pooled(seeds)), worst]
-    for ours, theirs in zip(folds, paper, strict=True):
-        seeds, baseline = (replays([fold], "dual", case.labels) for fold in (ours, theirs))
-        cells = [_pair(pooled(baseline)), _pair(pooled(seeds))]
-        moved = f"{mean(drift(runs) for [runs] in seeds):+.1f}"
-        size = [str(len(ours.entries)), f"{pass_rate(ours):.0f}"]
-        yield "Sweeps under dual", [ours.name, *size, *cells, moved]
+def misled(corpus: Path) -> Rows:
+    for name in MAIN:
+        for case, change in checks.CHANGES.items():
+            yield name, case, _measure(corpus, name, change=change)
+        felt = sum(checks.flips_felt(fold, Conditions()) for fold in agents(corpus, name)[:5])
+        click.echo(f"{name}: flipping the skipped runs changed {felt} records.", err=True)
 
 
-def settings_row(corpus: Path, case: Case, folds: Sequence[Fold]) -> Row:
-    scaffolds = defaultdict(list)
-    # A sweep is named scaffold_model, or after its model if there is one scaffold.
-    for fold in folds:
-        scaffolds[fold.name.rpartition("_")[0].partition("_")[0]].append(fold.name)
-    unseen = "-"
-    if len(scaffolds) > 1:
-        groups = list(scaffolds.values())
-        apart = leave_out(case.sweeps(corpus), case.trainer(corpus), groups=groups, jobs=-1)
-        points = (pooled(replays(apart, "dual", case.labels, order)) for order in ORDERS)
-        unseen = _pair(max(points))
-
-    def job(size: int, in_flight: int = 8) -> str:
-        seeds = []
-        for seed in SEEDS:
-            conditions = Conditions(labels=case.labels, seed=seed, in_flight=in_flight)
-            jobs = [
-                evolve(f, entries=[f.entries[i] for i in start_order(f.entries, conditions)[:size]])
-                for f in folds
-                if len(f.entries) >= size
-            ]
-            seeds.append(play(jobs, load_policy("dual"), conditions))
-        return _pair(pooled(seeds))
-
-    return "Other settings under dual", [unseen, job(89), job(89, 32), job(89, 89), job(20)]
+def spends(corpus: Path) -> Rows:
+    for name in TABLES:
+        for spend in (0.1, 0.2, 0.3, 0.65, 0.8) if name in MAIN else (0.1, 0.8):
+            plays = PLAYS if name in MAIN else PLAYS // 2
+            yield name, str(spend), _measure(corpus, name, plays, settings=[f"spend={spend}"])
 
 
-def history_rows(corpus: Path, case: Case, folds: Sequence[Fold]) -> Iterator[Row]:
-    """Each third of the sweeps, judged by a model of a few of the others, drawn at random."""
-    names = [fold.name for fold in sorted(folds, key=pass_rate)]
-    trainer = evolve(case, outcomes=None).trainer(corpus)
-    for size in (1, 2, 4, 7) if len(checks.large(folds)) >= 10 else ():
-        judged = []
-        for third in range(3):
-            held = names[third::3]
-            used = held + random.Random(third).sample([n for n in names if n not in held], size)
-            sweeps = [sweep for sweep in case.sweeps(corpus) if sweep.name in used]
-            judged += leave_out(sweeps, trainer, groups=[held])
-        point = pooled(replays(judged, "dual", case.labels))
-        yield "History under dual, with no table", [str(size), _pair(point)]
+def settings(corpus: Path) -> Rows:
+    cases = {
+        "Job of 50": {"change": checks.first(50)},
+        "Job of 89": {"change": checks.first(89)},
+        "Sorted order": {"order": "sorted"},
+        "32 in flight": {"in_flight": 32},
+        "All in flight": {"in_flight": 10**6},
+        "No outcomes until the end": {"labels": "none"},
+        "No list of planned runs": {"planned": False},
+    }
+    for name in MAIN:
+        for case, how in cases.items():
+            yield name, case, _measure(corpus, name, **how)
 
 
-def table_rows(case: Case, folds: Sequence[Fold]) -> Iterator[Row]:
-    agents = table_folds(folds) if case.outcomes else []
-    for order in ORDERS if agents else ():
-        seeds = replays(agents, "dual", case.labels, order)
-        stopped = 100 * mean(p.record.stopped for seed in seeds for runs in seed for p in runs)
-        drifts = [mean(map(drift, own)) for own in zip(*seeds, strict=True)]
-        errors = [f"{pooled(seeds).wrong_per_100:.2f}", str(sum(abs(d) > 2.5 for d in drifts))]
-        cells = [str(len(agents)), f"{stopped:.0f}%", *errors, f"{max(drifts, key=abs):+.1f}"]
-        yield "Agents of the table under dual", [order, *cells]
+def memory(corpus: Path) -> Rows:
+    """Jobs learn from earlier ones as through a ledger: only from the runs that finished."""
+    policy, nights = load_policy("sampled"), defaultdict(list)
+    for series in range(PLAYS // 2):
+        jobs: list[PastJob] = []
+        for night, fold in enumerate(random.Random(series).sample(agents(corpus, MAIN[1]), 6)):
+            job = evolve(fold, model=blank_model().with_jobs(jobs))
+            played = job.play(policy, Conditions(seed=6 * series + night))
+            nights[night].append(assess(job, played, "cost"))
+            jobs.insert(0, _past(played, same_series=False))
+    for night, plays in nights.items():
+        yield MAIN[1], f"No history, job {night + 1}", Figures(plays)
+
+    def tonight(fold: Fold, how: Conditions, *, remember: bool) -> Fold:
+        """Two of each task's attempts are the last job, and the others are this one."""
+        parts, attempts = ([], []), Counter[str]()
+        for saved in random.Random(how.seed).sample(fold.runs, len(fold.runs)):
+            attempts[saved.run.task] += 1
+            parts[attempts[saved.run.task] > 2].append(saved)
+        model = fold.model
+        if remember:
+            last = evolve(fold, runs=parts[0]).play(policy, Conditions(seed=how.seed + 10**6))
+            model = model.with_jobs([_past(last, same_series=True)])
+        return evolve(fold, model=model, runs=parts[1])
+
+    repeated = [fold for fold in agents(corpus, MAIN[0]) if len(fold.runs) > 400]
+    for case, known in (("Three attempts", False), ("The same, after the agent's last job", True)):
+        change = lambda fold, how, known=known: tonight(fold, how, remember=known)  # noqa: E731
+        yield MAIN[0], case, measure(repeated, 2 * PLAYS, unit="seconds", change=change)
 
 
-def checks_row(corpus: Path, case: Case, folds: Sequence[Fold]) -> Row:
-    strongest = sorted(checks.large(folds), key=pass_rate)[-3:]
+def _past(played: list[ReplayedRun], *, same_series: bool) -> PastJob:
+    finished = [(r.saved.run, r.record.draw) for r in played if not r.record.stopped]
+    runs = [evolve(run, finish_chance=draw.finish_chance) for run, draw in finished]
+    return PastJob("earlier", same_series, runs)
 
-    def least(share: Callable[[Fold], float | None]) -> str:
-        return f"{min(s for s in map(share, checks.large(folds)) if s is not None):.0f}%"
 
-    return "Checks", [
-        f"{max(checks.broken(fold, mode) for fold in strongest for mode in checks.MODES):.1f}",
-        f"{max(checks.broken(fold, 'live', start=50) for fold in strongest):.1f}",
-        f"{checks.lost_by_the_strong(case.sweeps(corpus), case.trainer(corpus)):z.1f}",
-        least(checks.gain_shown),
-        # Where the gain is a few runs, the chance errors of five seeds are a large part of it.
-        least(lambda fold: checks.gain_shown(fold, range(30))),
-        least(checks.wins_kept),
-        str(sum(checks.decisions_changed(fold, case.labels) for fold in folds)),
+def policies(corpus: Path) -> Rows:
+    for name in MAIN:
+        for policy in ("failure-only", "dual"):
+            yield name, policy, _measure(corpus, name, policy=policy)
+
+
+def paper(corpus: Path) -> Rows:
+    """The paper's recipe needs steps, so this is on the logs. Its rule draws nothing."""
+    name, folder = "terminal-bench logs", corpus / "terminal-bench"
+    ours = leave_out(sweeps(folder), trainer(corpus, "results/terminal-bench-2"), most=3)
+    for spend in (0.2, 0.3, 0.5, 0.65, 0.8):
+        found = measure(ours, PLAYS // 2, unit="input_tokens", settings=[f"spend={spend}"])
+        yield name, f"sampled {spend}", found
+    theirs = leave_out(sweeps(folder, "paper"), Trainer.from_files("paper"), most=3)
+    for line in (0.8, 0.9, 0.95, 0.97, 0.99):
+        lines = [f"success_threshold={line}", f"failure_threshold={line}"]
+        found = measure(theirs, 1, policy="paper", unit="input_tokens", settings=lines)
+        yield name, f"paper {line}", found
+
+
+SECTIONS = {f.__name__: f for f in (headline, misled, spends, memory, settings, policies, paper)}
+HEADER = "Data", "Case", "Saved", "Error", "Random", "Fewer attempts", "Interval", "Covers", "Bias"
+
+
+def cells(found: Figures) -> list[str]:
+    errors = found.error, found.mean("random_subset"), found.fewer_attempts
+    return [
+        f"{found.mean('saved'):.1f}%",
+        *("-" if error is None else f"{error:.2f}" for error in errors),
+        f"{found.mean('interval'):.1f}",
+        f"{found.mean('covered'):.0%}",
+        f"{found.mean('offset'):+z.2f} ± {found.noise:.2f}",
     ]
-
-
-def auc_rows(folds: Sequence[Fold], paper: Sequence[Fold]) -> Iterator[Row]:
-    for step in (10, 20, 30):
-        theirs, ours = within_task_auc(paper, step), within_task_auc(folds, step)
-        if ours.pairs:
-            cells = [str(step), str(ours.pairs), f"{theirs.value:.2f}", f"{ours.value:.2f}"]
-            yield "AUC within sweep and task", cells
-
-
-def _pair(point: Point) -> str:
-    return f"{point.steps_saved:.1f}%, {point.wrong_per_100:.2f}"
 
 
 @click.command(help=__doc__)
 @corpus_argument
-@click.option("--only", multiple=True, type=click.Choice([case.name for case in CASES]))
-@click.option("--cache", type=click.Path(), help="Keep the paper's folds, the slow part, here.")
-def main(corpus: Path, only: tuple[str, ...], cache: str | None) -> None:
-    tables = defaultdict(list)
-    for case in (case for case in CASES if case.name in only or not only):
-        folds = leave_out(case.sweeps(corpus), case.trainer(corpus), jobs=-1)
-        # The paper's recipe reads no table of outcomes, so cases that differ in that share folds.
-        bare = Case(case.folder, case.folder, references=case.references)
-        paper = Memory(cache, verbose=0).cache(paper_folds)(corpus, bare)
-        for title, cells in (
-            frontier_row(case, folds, paper),
-            *policy_rows(case, folds, paper),
-            settings_row(corpus, case, folds),
-            *history_rows(corpus, case, folds),
-            *table_rows(case, folds),
-            checks_row(corpus, case, folds),
-            *auc_rows(folds, paper),
-        ):
-            tables[title].append([case.name, *cells])
-        click.echo(f"Measured {case.name}.", err=True)
-    for title, rows in tables.items():
-        headers = ["Corpus", *HEADERS[title]]
-        click.echo(f"\n{title}\n")
-        for row in (headers, ["---"] * len(headers), *rows):
-            click.echo(f"| {' | '.join(row)} |")
+@click.option("--only", multiple=True, type=click.Choice(list(SECTIONS)))
+def main(corpus: Path, only: tuple[str, ...]) -> None:
+    measured = defaultdict(list)
+    for section in only or SECTIONS:
+        click.echo(f"\n{section}\n\n| {' | '.join(HEADER)} |\n{'|---' * len(HEADER)}|")
+        for name, case, found in SECTIONS[section](corpus):
+            click.echo(f"| {' | '.join([name, case, *cells(found)])} |")
+            measured[section].append((name, case, found))
+    if measured.keys() >= {"headline", "spends", "paper"}:
+        picture.write(measured)
 
 
 if __name__ == "__main__":

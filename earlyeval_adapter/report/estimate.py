@@ -107,22 +107,30 @@ def estimate(credited: Sequence[Credit]) -> Estimate | None:
 
 def draw_variance(credited: Sequence[Credit]) -> float:
     """Of the sum. The planned one is too low for a wrong model, the realised for a lucky draw."""
-    planned = sum(credit.planned for credit in credited)
-    variance = max(planned, sum(credit.realised for credit in credited))
-    # Attempts at a task surprise alike, and that part of the error is only as large as the
-    # imbalance of the task's draws. With one attempt a task, this changes nothing.
-    imbalance: dict[str, float] = defaultdict(float)
-    surprises = defaultdict(list)
-    for run, p, draw in ((c.run, c.chance, c.run.draw) for c in credited if c.planned):
-        if draw and not draw.head:
-            task = task_key(run.task)
-            imbalance[task] += (draw.finished / draw.finish_chance - 1) * math.sqrt(p * (1 - p))
-            if run.outcome is not None:
-                surprises[task].append(run.outcome - p)
-    pairs = sum(sum(own) ** 2 - math.hypot(*own) ** 2 for own in surprises.values())
-    squares = sum((len(own) - 1) * math.hypot(*own) ** 2 for own in surprises.values())
-    alike = max(pairs, 0) / (squares + 1)
-    return variance * (1 - alike + alike * math.hypot(*imbalance.values()) ** 2 / (planned or 1))
+    tasks = defaultdict(list)
+    for credit in credited:
+        if (draw := credit.run.draw) and not draw.head and credit.planned:
+            tasks[task_key(credit.run.task)].append((credit, draw.finish_chance))
+    # Attempts at a task surprise alike, and balancing their draws removes most of that share.
+    repeated = [own for own in tasks.values() if len(own) > 1]
+    pairs = squares = 0.0
+    for own in repeated:
+        seen = [c.run.outcome - c.chance for c, _ in own if c.run.outcome is not None]
+        pairs += sum(seen) ** 2 - math.hypot(*seen) ** 2
+        squares += (len(seen) - 1) * math.hypot(*seen) ** 2
+    planned, realised = sum(c.planned for c in credited), sum(c.realised for c in credited)
+    for own in repeated:
+        removed = max(pairs, 0) / (squares + 1) * (1 - _imbalance([q for _, q in own]))
+        planned -= removed * sum(credit.planned for credit, _ in own)
+        realised -= removed * sum(credit.realised for credit, _ in own)
+    return max(planned, realised)
+
+
+def _imbalance(chances: Sequence[float]) -> float:
+    """The variance of a task's sum of `finished / q`, as a share of that of independent draws."""
+    odd, mean = sum(chances) % 1, sum(chances) / len(chances)
+    uneven = sum(q * (1 - q) * (1 / q - 1 / mean) ** 2 for q in chances)
+    return min((odd * (1 - odd) / mean**2 + uneven) / sum(1 / q - 1 for q in chances), 1)
 
 
 def _calibrated(runs: Sequence[RunRecord]) -> list[float]:

@@ -36,7 +36,6 @@ class JobBelief:
         breakthrough, reliable = constants.breakthrough[0], np.array(constants.reliable)
         skills = np.outer([1 - breakthrough, breakthrough], prior.abilities).ravel()
         self._reliability = np.array(constants.reliability)
-        self._bold = np.repeat([1, constants.caution], len(ABILITY))
         self._weigh(np.outer(reliable, skills))
         reliable[-1] += 1
         self._changed = np.outer(constants.changes * reliable / 2, skills)
@@ -47,29 +46,48 @@ class JobBelief:
         self._outdated: set[int] = set()
         #: The mean and covariance of the patterns' weights.
         self._lean, self._doubt = prior.lean.copy(), np.eye(len(prior.lean))
-        self._timed: set[int] = set()
-        self._pace = float(prior.pace)
+        #: What each task's outcomes added to that filter, and to the log-odds of a breakthrough.
+        self._own: dict[int, tuple[float, float, float]] = {}
+        self._ended: set[int] = set()
+        self._pace, self._timed = float(prior.pace), 0
+        #: Sums for a regression of log cost on history's: of 1, x, y, xx and xy.
+        self._sums = [0.0] * 5
+        self._cost_slope = 1.0
 
     def observe(self, run: RunRecord) -> None:
-        row = self._rows.get(task_key(run.task), self._unknown)
+        prior, row = self._prior, self._rows.get(task_key(run.task), self._unknown)
         if run.outcome is not None:
             self._learn(row, run.outcome)
-        if run.usage.steps and run.id not in self._timed:
-            self._timed.add(run.id)
-            pace = math.log(run.usage.steps) - self._prior.lengths[row]
-            self._pace += (pace - self._pace) / (len(self._timed) + 1)
+        if run.id in self._ended:
+            return
+        self._ended.add(run.id)
+        if run.usage.steps:
+            self._timed += 1
+            pace = math.log(run.usage.steps) - prior.lengths[row]
+            self._pace += (pace - self._pace) / (self._timed + 1)
+        if price := run.usage.price:
+            x, y, trust = float(prior.costs[row]), math.log(price[1]), self._constants.cost_trust
+            self._sums = [a + b for a, b in zip(self._sums, (1, x, y, x * x, x * y), strict=True)]
+            n, x, y, xx, xy = self._sums
+            self._cost_slope = min(max((trust + xy - x * y / n) / (trust + xx - x * x / n), 0), 1)
 
     def forecast(self, task: str) -> Forecast:
         prior, row = self._prior, self._rows.get(task_key(task), self._unknown)
-        odds, fresh = self._odds(row, fresh=False), self._odds(row, fresh=True)
-        untried = prior.rare[row] and row not in self._results
-        ruled_out = self._constants.breakthrough[2]
+        pattern = prior.patterns[row]
+        shift = fresh_shift = float(pattern @ self._lean)
+        caution = self._constants.caution
+        if own := self._own.get(row):
+            doubt = float(pattern @ self._doubt @ pattern)
+            fresh_shift = (shift - doubt * own[0]) / (1 - doubt * own[1])
+            caution /= math.exp(own[2])
+        odds = self._odds(self._curve(row), 1, shift)
+        untried = prior.rare[row] and not own and self._leap > self._constants.breakthrough[2]
         return Forecast(
             chance=odds / (1 + odds),
-            cost=math.exp(prior.costs[row]),
+            cost=math.exp(self._cost_slope * prior.costs[row]),
             steps=math.exp(self._pace + prior.lengths[row]),
-            untried=bool(untried and self._weights[:, len(ABILITY) :].sum() > ruled_out),
-            fresh_odds=fresh / odds,
+            untried=bool(untried),
+            fresh_odds=self._odds(self._fresh[row], caution, fresh_shift) / odds,
         )
 
     def population(self, step: int, tasks: Sequence[str] = ()) -> Population:
@@ -77,42 +95,55 @@ class JobBelief:
         rows: slice | NDArray[np.int_]
         if tasks:
             rows = np.array([self._rows.get(task, self._unknown) for task in tasks])
-            chances = self._fresh[rows] @ self._mixes[True]
+            chances = self._chances(self._fresh[rows], self._constants.caution)
         else:
             stride = self._unknown // POPULATION + 1
             rows = slice(0, self._unknown or 1, stride)
             for row in [row for row in self._outdated if not row % stride]:
                 self._curve(row)
-            chances = self._curves[rows] @ self._mixes[False]
-        chances = sigmoid(logit(chances) + prior.patterns[rows] @ self._lean)
-        left = remaining(np.exp(self._pace + prior.lengths[rows]), step, self._constants)
-        return Population(chances, np.exp(prior.costs[rows]), left)
+            chances = self._chances(self._curves[rows], 1)
+        return Population(
+            sigmoid(logit(chances) + prior.patterns[rows] @ self._lean),
+            np.exp(self._cost_slope * prior.costs[rows]),
+            remaining(np.exp(self._pace + prior.lengths[rows]), step, self._constants),
+        )
 
     def _learn(self, row: int, passed: bool) -> None:
         passes, attempts = self._results.get(row, (0, 0))
         # One step of an extended Kalman filter. A task's attempts are alike, so each counts less.
-        odds, pattern = self._odds(row, fresh=True), self._prior.patterns[row]
-        expected, gain = odds / (1 + odds), self._doubt @ pattern
-        certainty = expected * (1 - expected)
-        shrunk = gain / (1 + attempts + certainty * float(pattern @ gain))
-        self._lean += shrunk * (passed - expected)
+        pattern = self._prior.patterns[row]
+        shift, gain = float(pattern @ self._lean), self._doubt @ pattern
+        odds = self._odds(self._fresh[row], self._constants.caution, shift)
+        surprise = (passed - odds / (1 + odds)) / (1 + attempts)
+        certainty = odds / (1 + odds) ** 2 / (1 + attempts)
+        shrunk = gain / (1 + certainty * float(pattern @ gain))
+        self._lean += shrunk * surprise
         self._doubt -= shrunk[:, None] * (certainty * gain)
 
-        chance = self._reliability[:, None] * self._curve(row)
+        chance, before = self._reliability[:, None] * self._curve(row), self._leap
         weights = self._weights * (chance if passed else 1 - chance)
         self._weigh(weights * ((1 - self._constants.changes) / weights.sum()) + self._changed)
         if row != self._unknown:
             self._results[row] = passes + passed, attempts + 1
             self._outdated.add(row)
+            a, b, c = self._own.get(row, (0, 0, 0))
+            leap = math.log(self._leap / (1 - self._leap) * (1 - before) / before)
+            self._own[row] = a + surprise + certainty * shift, b + certainty, c + leap
 
     def _weigh(self, weights: Floats) -> None:
-        self._weights, mix = weights, self._reliability @ weights
-        #: What a curve is multiplied by to give a chance, and a fresh chance.
-        self._mixes = mix, mix * self._bold / (weights @ self._bold).sum()
+        self._weights, self._mix = weights, self._reliability @ weights
+        #: The chance of a breakthrough.
+        self._leap = float(weights[:, len(ABILITY) :].sum())
 
-    def _odds(self, row: int, *, fresh: bool) -> float:
-        chance = float((self._fresh[row] if fresh else self._curve(row)) @ self._mixes[fresh])
-        return chance / (1 - chance) * math.exp(self._prior.patterns[row] @ self._lean)
+    def _chances(self, curves: Floats, caution: float) -> Floats:
+        """With the odds of a breakthrough multiplied by `caution`."""
+        half = len(ABILITY)
+        usual, leap = curves[..., :half] @ self._mix[:half], curves[..., half:] @ self._mix[half:]
+        return (usual + caution * leap) / (1 + (caution - 1) * self._leap)
+
+    def _odds(self, curve: Floats, caution: float, shift: float) -> float:
+        chance = float(self._chances(curve, caution))
+        return chance / (1 - chance) * math.exp(shift)
 
     def _curve(self, row: int) -> Floats:
         if row in self._outdated:

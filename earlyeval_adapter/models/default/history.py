@@ -55,6 +55,8 @@ class Constants:
     changes: float = 0.001
     #: A sample stays unbiased when it is surprised, so it cuts the odds of a breakthrough to this.
     caution: float = 0.1
+    #: History's costs count for as much as a few of the job's runs. If those disagree, they fade.
+    cost_trust: float = 3.0
     #: A run that has outlasted its expected length has this share of it still to go.
     overtime: float = 0.25
     #: How many patterns of past agents' fits a new one is compared with, and the deviation of its
