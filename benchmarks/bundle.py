@@ -43,7 +43,7 @@ def main(corpus: Path, only: tuple[str, ...]) -> None:
         logs = sweeps(corpus / folder) if folder else []
         gold = corpus / "swe-bench-verified-tasks.jsonl" if folder == "swe-bench" else None
         made = trainer(corpus, *tables, references=gold)
-        found = measure(agents(corpus, name), 200, unit=TABLES.get(name, ""))
+        found = measure(agents(corpus, name), 200, unit=TABLES.get(name, "input_tokens"))
         sampled = {
             "percent_saved": round(found.mean("saved")),
             "score_error": round(found.error, 1),

@@ -9,7 +9,7 @@ from attrs import evolve
 
 from benchmarks.corpus import Change
 from earlyeval_adapter import load_policy
-from earlyeval_adapter.models.file import blank_model
+from earlyeval_adapter.models.file import Model, blank_model
 from earlyeval_adapter.replay.folds import Fold
 from earlyeval_adapter.replay.simulate import Conditions, start_order
 from earlyeval_adapter.schema import task_key
@@ -44,6 +44,11 @@ def _shuffled(fold: Fold, how: Conditions) -> Fold:
     return evolve(fold, runs=runs)
 
 
+def under(fold: Fold, model: Model) -> Fold:
+    runs = [evolve(s, task_status=model.task_status(s.run.task, None)) for s in fold.runs]
+    return evolve(fold, model=model, runs=runs)
+
+
 def first(size: int) -> Change:
     return lambda fold, how: evolve(
         fold, runs=[fold.runs[row] for row in start_order(fold.runs, how)[:size]]
@@ -58,7 +63,7 @@ CHANGES: dict[str, Change] = {
         f, _stretch(f, how, 0.4, 0.6), resolved=False, error=True
     ),
     "History shuffled": _shuffled,
-    "No history": lambda f, _: evolve(f, model=blank_model()),
+    "No history": lambda f, _: under(f, blank_model()),
     "Fails everything": lambda f, how: _with(f, _stretch(f, how, 0, 1), resolved=False),
 }
 

@@ -36,7 +36,7 @@ SEEDS, PLAYS = 20, 100
 
 
 def _measure(corpus: Path, name: str, plays: int = PLAYS, **how: object) -> Figures:
-    return measure(agents(corpus, name), plays, unit=TABLES.get(name, ""), **how)
+    return measure(agents(corpus, name), plays, unit=TABLES.get(name, "input_tokens"), **how)
 
 
 def headline(corpus: Path) -> Rows:
@@ -81,7 +81,7 @@ def memory(corpus: Path) -> Rows:
     for series in range(PLAYS // 2):
         jobs: list[PastJob] = []
         for night, fold in enumerate(random.Random(series).sample(agents(corpus, MAIN[1]), 6)):
-            job = evolve(fold, model=blank_model().with_jobs(jobs))
+            job = checks.under(fold, blank_model().with_jobs(jobs))
             played = job.play(policy, Conditions(seed=6 * series + night))
             nights[night].append(assess(job, played, "cost"))
             jobs.insert(0, _past(played, same_series=False))

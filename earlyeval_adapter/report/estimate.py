@@ -146,6 +146,12 @@ def _calibrated(runs: Sequence[RunRecord]) -> list[float]:
         rows = [at for at, _, _ in sample]
         tasks = np.unique([task_key(run.task) for _, run, _ in sample], return_inverse=True)[1]
         passed = np.array([bool(run.outcome) for _, run, _ in sample])
+        # With no history, a chance was only the job's pass rate so far, which is now better known.
+        new = np.array([run.task_status == "unseen" for _, run, _ in sample])
+        weight = seen * new / np.array([draw.finish_chance for _, _, draw in sample]).clip(0.01)
+        won, of = (w.sum() - np.bincount(tasks, w)[tasks] for w in (weight * passed, weight))
+        chances[rows] = np.where(new, (won + 2 * chances[rows]) / (of + 2), chances[rows])
+
         odds = 2 * np.arctanh(2 * chances[rows].clip(1e-6, 1 - 1e-6) - 1)
         terms, line, ridge = np.column_stack([odds**0, odds]), np.zeros(2), np.diag([0.25, 4])
         for _ in range(12):  # Newton's method, in short steps so that it cannot run away
