@@ -12,12 +12,13 @@ import click
 from earlyeval_adapter.cli import _options, _show
 from earlyeval_adapter.cli.train import TRAINING, option, read, training_options
 from earlyeval_adapter.errors import InputError
+from earlyeval_adapter.settings import setting
 from earlyeval_adapter.text import plain
 
 _COUNT = click.IntRange(min=1)
 _LABELS, _ORDERS = click.Choice(["live", "pilot", "none"]), click.Choice(["shuffled", "sorted"])
-#: Where an option's value can come from, the weakest first.
-_SOURCES = ("DEFAULT", "DEFAULT_MAP", "ENVIRONMENT", "COMMANDLINE")
+#: The settings file ranks below both.
+_RANKS = {"ENVIRONMENT": 1, "COMMANDLINE": 2}
 
 
 @click.command()
@@ -53,6 +54,7 @@ def replay(paths: tuple[Path, ...], model: str | None, html: Path | None, **give
     from earlyeval_adapter.replay.summary import summarise
 
     how, jobs, seed = {name: given[name] for name in TRAINING}, given["jobs"], given["seed"]
+    model = model or setting("model")
     if html:
         named = [Path(name) for name in (model, given["policy"], how["base"]) if name]
         _options.refuse_to_overwrite(html, [*paths, *named, *how["outcomes"], how["references"]])
@@ -93,11 +95,11 @@ def _model_wins() -> bool:
     """A model excludes training. The command line outranks the environment; a draw is an error."""
     context = click.get_current_context()
     sources = {name: context.get_parameter_source(name) for name in ("model", *TRAINING)}
-    rank = {name: _SOURCES.index(source.name) if source else 0 for name, source in sources.items()}
+    rank = {name: _RANKS.get(source.name, 0) for name, source in sources.items() if source}
     rival = max(TRAINING, key=rank.__getitem__)
-    if rank[rival] == rank["model"]:
+    if rank[rival] == rank["model"] > 0:
         raise InputError(
             f"{TRAINING[rival]} is for training, and --model is already trained. Give one of them; "
             "--from adds these sweeps to a model's history"
         )
-    return rank["model"] > rank[rival]
+    return rank["model"] >= rank[rival]

@@ -35,9 +35,7 @@ def option(
 
 
 def training_options(command: _Command) -> _Command:
-    @option(
-        "--recipe", "How to build the predictor.", click.Choice(["default", "paper"]), "default"
-    )
+    @option("--recipe", "The kind of predictor.", click.Choice(["default", "paper"]), "default")
     @option("--outcomes", "A CSV of other agents' results.", _options.FILE, multiple=True)
     @option("--references", "SWE-bench tasks with gold patches, as JSON Lines.", _options.FILE)
     @click.option("--from", "base", metavar="MODEL", help="Add to this predictor's history.")
@@ -70,9 +68,7 @@ def read(paths: Iterable[Path], recipe: str, jobs: int) -> list[Sweep]:
 @click.command()
 @click.argument("paths", nargs=-1, metavar="[PATH]...", type=click.Path(path_type=Path))
 @click.option("-o", "--output", type=_options.FILE, required=True, help="The model file to write.")
-@click.option(
-    "--ledger", metavar="NAME", help="Freeze this series of jobs, and what it learned from."
-)
+@click.option("--ledger", metavar="NAME", help="Freeze this series of jobs, and their history.")
 @_options.json_option
 @training_options
 def train(
@@ -86,8 +82,6 @@ def train(
         raise InputError("nothing to train on: give saved runs, a CSV of results, or --ledger")
     _options.refuse_to_overwrite(output, [*paths, *how["outcomes"], how["references"]])
     trainer = Trainer.from_files(**how)
-    if ledger and trainer.recipe != "default":
-        raise InputError("--ledger needs the default recipe: the ledger keeps no steps")
     sweeps = read(paths, trainer.recipe, jobs) if paths else []
     model = trainer.fit(sweeps) if paths or how["outcomes"] else trainer.base
     if ledger or model is None:
@@ -96,16 +90,10 @@ def train(
     about = _describe(str(output))
     if as_json:
         _show.print_json({"path": about.pop("name"), **about})
-        return
-    sweeps_runs, agents = about["sweeps"], len(about["table_agents"])
-    sources = [
-        f"{plural(sum(sweeps_runs.values()), 'graded run')} in {plural(len(sweeps_runs), 'sweep')}"
-    ]
-    sources = sources * bool(sweeps_runs) + [f"the results of {plural(agents, 'agent')}"] * bool(
-        agents
-    )
-    knows = f"{plural(about['tasks'], 'task')}, from {' and '.join(sources)}"
-    _show.say([f"Wrote {output} ({about['id']}): {knows}."])
+    else:
+        sweeps_and_agents = len({*about["sweeps"], *about["table_agents"]})
+        knows = f"{plural(about['tasks'], 'task')}, from {plural(sweeps_and_agents, 'sweep')}"
+        _show.say([f"Wrote {output} ({about['id']}). It knows {knows}."])
 
 
 def _with_ledger(model: Model | None, name: str) -> Model:
@@ -125,7 +113,7 @@ def _with_ledger(model: Model | None, name: str) -> Model:
     if not jobs:
         raise InputError(f"{name}: no run is graded yet. Give results to `earlyeval label`")
     if model.recipe != "default":
-        raise InputError(f"{name}: its model keeps no history. Name one that does with --from")
+        raise InputError(f"{name}: the paper recipe keeps no history. Name a model with --from")
     runs = model.card.get("sweeps", {}) | {job.name: len(job.runs) for job in jobs}
     card = {"sweeps": runs, "table_agents": model.card.get("table_agents", [])}
     return evolve(model.with_jobs(jobs), card=card)

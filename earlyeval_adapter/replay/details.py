@@ -103,9 +103,8 @@ def ranking(sweeps: Sweeps) -> dict[str, float | None] | None:
     for known in filter(None, ([r for r in s if r.saved.run.resolved is not None] for s in sweeps)):
         cells.append(defaultdict(list))
         for run, credit in zip(known, credit_runs(graded(known)), strict=True):
-            cells[-1][task_key(run.record.task)].append(
-                (bool(run.saved.run.resolved), credit.value)
-            )
+            pair = bool(run.saved.run.resolved), credit.value
+            cells[-1][task_key(run.record.task)].append(pair)
     if len(cells) < 2:
         return None
     scores = np.array([np.concatenate([*own.values()]).mean(0) for own in cells]).T.round(9)
@@ -155,9 +154,8 @@ def calibration(runs: Iterable[ReplayedRun], head: Verdict) -> list[dict[str, fl
             came_true = run.saved.run.resolved == (head == "success")
             rows = np.array([(100 * score, 100 * came_true, 1) for score in scores])
             np.add.at(totals, np.digitize(scores, _BIN_EDGES), rows / len(scores))
-    return [
-        {"predicted": p / n, "observed": o / n, "runs": n} for p, o, n in totals[1:].tolist() if n
-    ]
+    bins = totals[1:].tolist()
+    return [{"predicted": p / n, "observed": o / n, "runs": n} for p, o, n in bins if n]
 
 
 def levels(summary: Summary) -> list[float]:

@@ -23,6 +23,7 @@ from earlyeval_adapter.schema import Run, task_key
 #: Seeds are added until this many runs have been played, which takes a few seconds.
 _ENOUGH_RUNS = 10_000
 _FEWEST_SEEDS, _MOST_SEEDS = 2, 50
+_AMOUNTS = ("cost", "seconds", "steps", "input_tokens", "cached_tokens", "output_tokens")
 _SHIPPED = ("sampled", "failure-only-canary", "failure-only", "dual", "paper")
 #: The mean absolute value of a standard normal.
 _MEAN_ABSOLUTE = math.sqrt(2 / math.pi)
@@ -133,18 +134,9 @@ def _enough_seeds(runs: int) -> int:
 
 def _scored(record: RunRecord, *, has_steps: bool) -> ScoredRun:
     usage = record.usage
-    run = Run(
-        task=record.task,
-        run=record.run,
-        resolved=record.outcome,
-        error=record.error,
-        cost=usage.cost,
-        seconds=usage.seconds,
-        input_tokens=usage.input_tokens,
-        cached_tokens=usage.cached_tokens,
-        output_tokens=usage.output_tokens,
-        step_count=usage.steps,
-    )
+    totals = {name: getattr(usage, name) for name in _AMOUNTS if name != "steps"}
+    run = Run(task=record.task, run=record.run, step_count=usage.steps, **totals)
+    run = evolve(run, resolved=record.outcome, error=record.error)
     readings = np.zeros((usage.steps, 1)) if has_steps else None
     return ScoredRun(run, record.task_status, None, readings)
 
@@ -184,9 +176,8 @@ def pool(savings: Sequence[Savings], plays: int = 1) -> Savings:
         saved, whole = sum(s.saved for s in shares), sum(s.total for s in shares)
         return Share(saved / plays, whole / plays, 100 * saved / whole if whole else 0.0)
 
-    names = ("cost", "seconds", "steps", "input_tokens", "cached_tokens", "output_tokens")
     estimated = any(each.tokens_estimated for each in savings)
-    return evolve(savings[0], tokens_estimated=estimated, **{n: total(n) for n in names})  # type: ignore[arg-type]
+    return evolve(savings[0], tokens_estimated=estimated, **{n: total(n) for n in _AMOUNTS})  # type: ignore[arg-type]
 
 
 def baseline_errors(fold: Fold, share: float) -> tuple[float, float | None]:

@@ -180,6 +180,13 @@ def test_a_model_excludes_training_options_and_the_command_line_wins(logs, model
     assert "left out" in held_out.stdout
 
 
+def test_the_settings_file_names_a_model_that_yields_to_training(logs, model, monkeypatch):
+    (logs.parent / "earlyeval.toml").write_text(f"model = {json.dumps(str(model))}")
+    monkeypatch.chdir(logs.parent)
+    assert "Predictor: default+" in replay(logs, "--details").stdout
+    assert "left out" in replay(logs, "--details", "--recipe=default").stdout
+
+
 def test_options_come_from_the_environment(logs, model):
     values = {"model": str(model), "labels": "pilot", "order": "sorted", "seed": "3"}
     values |= {"policy": "sampled", "in_flight": "2"}
