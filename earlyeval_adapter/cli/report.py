@@ -174,6 +174,8 @@ def compare(base: str, new: str, margin: float, details: bool, as_json: bool) ->
         series = ledger.series(base) if base == new and ledger.path.exists() else []
         names = [job.id for job in series[-2:]] if len(series) > 1 else [base, new]
         (old, old_runs), (latest, new_runs) = (_read_side(ledger, name) for name in names)
+    if old.id == latest.id:
+        click.echo("Both sides are the same runs, so this says nothing of a change.", err=True)
     found = comparing.compare(old_runs, new_runs, margin)
     first, second = _labels([old, latest])
     if as_json:
@@ -235,7 +237,7 @@ def _read_side(ledger: Ledger, name: str) -> tuple[SweepRecord, Sequence[RunReco
     saved = [sweep for sweep in saved if sweep.runs]
     found = [s for s in saved if not agent or agent in (s.name, s.runs[0][0].agent)]
     if len(found) != 1:
-        listed = ", ".join(sweep.name for sweep in saved[:5]) + ", ..." * (len(saved) > 5)
+        listed = ", ".join(sweep.name for sweep in saved[:3]) + ", ..." * (len(saved) > 3)
         raise InputError(f"{name}: pick one sweep with {path}:NAME. It holds {listed}")
     records = [comparing.as_record(number, run) for number, (run, _) in enumerate(found[0].runs)]
     return SweepRecord(id=name, name=found[0].name), records

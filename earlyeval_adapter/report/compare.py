@@ -141,7 +141,9 @@ def compare(
 def as_record(number: int, run: Run) -> RunRecord:
     """A saved run as the ledger would hold it. Any fixed prediction keeps a credit unbiased."""
     chance = 0.5 if run.chance is None else run.chance
-    draw = Draw(step=0, chance=chance, finish_chance=run.finish_chance, finished=not run.stopped)
+    # A stop that does not give its chance of finishing is taken to have had none.
+    finish_chance = 0 if run.stopped and run.finish_chance == 1 else run.finish_chance
+    draw = Draw(step=0, chance=chance, finish_chance=finish_chance, finished=not run.stopped)
     return RunRecord(
         id=number,
         sweep=run.sweep,
@@ -269,7 +271,7 @@ def comparison_lines(found: Comparison, first: str, second: str) -> Iterator[str
             "reopen-first": f"finish the {runs} that {first} left out, with `earlyeval reopen`",
             "reopen-second": f"finish the {runs} that {second} left out, with `earlyeval reopen`",
             "reopen-both": f"finish the {runs} that the two left out, with `earlyeval reopen`",
-            "repeat": f"add tasks or attempts, to about {runs} in full on each side",
+            "repeat": f"add tasks or attempts, to about {runs} or more on each side, none skipped",
         }[found.remedy]
         yield f"To settle it, {how}."
 

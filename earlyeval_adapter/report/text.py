@@ -107,9 +107,8 @@ def savings_line(report: Report) -> str:
     if any(run.hold == "reopened" for run in report.records):
         return "Nothing was saved: the skipped and stopped runs were reopened."
     if report.would_save:
-        return (
-            f"Nothing was stopped. Stopping each flagged run would save {saved(report.would_save)}."
-        )
+        most = saved(report.would_save)
+        return f"Nothing was stopped. Stopping flagged runs would save up to {most}."
     return "Nothing was skipped or stopped."
 
 

@@ -231,6 +231,19 @@ def test_compare_takes_tables_and_saved_skips_with_no_ledger(tmp_path, home):
     assert not home.exists()
 
 
+def test_jobs_are_found_by_folder_and_graded_by_the_report_that_lies_there(tmp_path):
+    tasks = [f"repo__name-{number}" for number in range(30)]
+    for name, passes in (("old", 25), ("new", 5)):
+        sweep = Monitor(None, "shadow").sweep(name, folder=tmp_path / name)
+        for task in tasks:
+            sweep.watch(task, run=task, steps=False).end()
+        assert "No score yet" in report(tmp_path / name)
+        graded = {"resolved_ids": tasks[:passes], "unresolved_ids": tasks[passes:]}
+        (tmp_path / name / "output.report.json").write_text(json.dumps(graded))
+    assert "-66.7 points" in command("compare", tmp_path / "old", tmp_path / "new", code=1)
+    assert "the same runs" in command("compare", "old", "old", "--margin", 50)
+
+
 def test_nothing_to_report_is_bad_input(home):
     assert "no job has run yet" in report(code=2)
     assert not home.exists()

@@ -1,10 +1,12 @@
 import random
 from statistics import mean
 
+import pytest
 from attrs import evolve
 from pytest import approx
 
-from earlyeval_adapter.report.compare import compare
+from earlyeval_adapter.report.compare import as_record, compare
+from earlyeval_adapter.schema import Run
 from tests.report.records import on_same_tasks, runs, sampled, skips, stops
 
 
@@ -51,7 +53,10 @@ def test_stops_that_nothing_checks_could_hide_or_fake_a_gap():
     found = paired(runs(40, True) + stops(20, q=0) + runs(40, False), full(60))
     assert (found.result, len(found.finish)) == ("undecided", 20)
     assert found.paired_interval[0] > 0 > found.interval[0]
-    assert paired(runs(100, False), runs(70, False) + stops(30, q=0)).interval[1] > 30
+    saved = [as_record(n, Run(task="", run="", stopped=True)) for n in range(30)]
+    for unchecked in (stops(30, q=0), saved):
+        low, high = paired(runs(100, False), runs(70, False) + unchecked).interval
+        assert low < 0 < 30 < high
 
 
 def test_an_outage_is_neither_a_regression_nor_a_gain():
@@ -69,6 +74,7 @@ def test_errors_on_either_side_do_not_hide_a_regression():
     assert paired(runs(30, False, error=True) + full(30, 70), full(30)).decision == "worse"
 
 
+@pytest.mark.slow
 def test_errors_that_are_left_out_take_their_partners_with_them():
     old, new = full(200, 400), runs(100, None, error=True) + full(100, 300)
     assert paired(old, new).difference == 0
@@ -90,6 +96,7 @@ def test_sweeps_with_nothing_to_compare():
     assert paired(runs(9, True), runs(9)).result == "ungraded"
 
 
+@pytest.mark.slow
 def test_equal_agents_are_seldom_told_apart():
     chance = random.Random(0)
     tasks = [chance.random() for _ in range(40)]
