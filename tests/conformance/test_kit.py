@@ -84,6 +84,12 @@ def test_a_stop_that_is_ignored_is_caught(toy, tmp_path, monkeypatch):
         conformance.a_stop_sticks(play, tmp_path)
 
 
+def test_a_skip_that_is_ignored_is_caught(toy, tmp_path, monkeypatch):
+    monkeypatch.setattr(Watch, "stopped", False)
+    with pytest.raises(AssertionError, match="a skipped run made requests"):
+        conformance.a_skip_starts_nothing(play, tmp_path)
+
+
 def test_a_reader_that_ignores_the_stamp_is_caught(toy, tmp_path, monkeypatch):
     monkeypatch.setattr(Run, "stamped", lambda run, stamp: run)
     with pytest.raises(AssertionError, match="no stamp"):

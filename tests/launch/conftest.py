@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from earlyeval_adapter.ledger.home import Home
 from earlyeval_adapter.ledger.store import Ledger
 from earlyeval_adapter.testing import EAGER, write_model
 
@@ -61,7 +62,7 @@ def launch(earlyeval, model):
 
 @pytest.fixture
 def ledger(home):
-    ledger = Ledger(home / "ledger.sqlite")
+    ledger = Ledger(Home(home))
     yield ledger
     ledger.close()
 

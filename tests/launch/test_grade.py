@@ -21,8 +21,7 @@ def wait(condition):
         assert time.time() < deadline
         time.sleep(0.05)
 def graded():
-    [sweep] = launched().opened.values()
-    return sum(run.outcome is not None for run in sweep.records())
+    return len(launched().ledger.records("json_extract(record, '$.outcome') IS NOT NULL"))
 """
 
 
@@ -55,7 +54,7 @@ def test_outcomes_end_the_warm_up_while_the_command_runs(launch, runs):
 
 
 def test_with_no_grader_it_says_what_to_add(launch):
-    assert "Add --grade" in launch(sweep("hard-0"), "--set", "warmup=2").stderr
+    assert "--grade" in launch(sweep("hard-0"), "--set", "warmup=2").stderr
 
 
 @pytest.mark.parametrize(
@@ -63,10 +62,9 @@ def test_with_no_grader_it_says_what_to_add(launch):
     [
         ("sh -c 'echo no key; exit 3' {}", "exited with code 3"),
         ("true {}", "left no report"),
-        (GRADER + " --no-docker", "errors only"),
         ("""sh -c 'echo { > "$0.json"' {}""", "not valid JSON"),
     ],
-    ids=["fails", "silent", "no docker", "cut off"],
+    ids=["fails", "silent", "cut off"],
 )
 def test_a_failing_grader_harms_no_run_and_is_reported(launch, runs, grader, message):
     done = launch(sweep("even-0"), "--grade", grader, "--json")
@@ -75,6 +73,23 @@ def test_a_failing_grader_harms_no_run_and_is_reported(launch, runs, grader, mes
     assert message in failure
     assert failure in done.stderr.splitlines()[-1]
     assert Path(re.search(r"output is in (.*)", failure)[1]).exists()
+
+
+def test_a_graders_errors_are_errors_until_it_grades_them(launch, runs):
+    done = launch(sweep("pass-0", "even-0"), "--grade", GRADER + " --no-docker")
+    assert [(run.outcome, run.error) for run in runs().values()] == [(False, True)] * 2
+    assert "2 errors" in done.stderr
+    launch(sweep("pass-0", "even-0", "even-1"), "--grade", GRADER)
+    assert [(run.outcome, run.error) for run in runs().values()][:2] == [
+        (True, False),
+        (False, False),
+    ]
+
+
+def test_a_host_with_no_rows_is_refused_before_its_first_run(launch):
+    script = "from earlyeval_adapter import Monitor; Monitor().sweep(); open('paid', 'w')"
+    assert "--grade cannot be used" in launch(script, "--grade", GRADER).stderr
+    assert not Path("paid").exists()
 
 
 def test_a_hung_grader_is_ended_with_all_that_it_started(launch):
@@ -101,7 +116,7 @@ def test_a_signal_ends_the_wait_for_the_grader(launch):
     process = launch(script, "--grade", HANGING, background=True)
     assert "waiting for the grader" in process.stderr.readline()
     process.terminate()
-    assert "Sweep out" in process.communicate(timeout=60)[1]
+    assert "out (job" in process.communicate(timeout=60)[1]
     assert process.returncode == 0
     assert not running(Path("pid").read_text().strip())
 

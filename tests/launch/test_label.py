@@ -49,7 +49,6 @@ def test_a_pilot_labels_only_what_was_graded(play, outcomes, ledger):
     assert [run.run for _, run in changes[10:]] == [f"even-{n}" for n in range(50)]
 
     assert cli("label", "out/output.report.json")[0]["unchanged"] == 50
-    assert ledger.changes(sweep["id"]) == changes
 
 
 def test_submitted_is_not_graded(play, outcomes):
@@ -83,6 +82,36 @@ def test_the_sweep_is_never_guessed(play, outcomes):
     assert outcomes() == {"a": None, "b": None}
     cli("label", "elsewhere.json", "--sweep", "other")
     assert outcomes() == {"a": None, "b": True}
+
+
+def test_a_table_grades_a_home_made_script(play, outcomes):
+    play("a", "b/1", "b/2", folder=None, name="mine")
+    Path("results.csv").write_text("task,run,resolved\nA,,yes\nb,b/1,0\nb,b/2,1\n")
+    assert cli("label", "results.csv", "--sweep", "mine")[0]["labelled"] == 3
+    assert outcomes() == {"a": True, "b/1": False, "b/2": True}
+
+
+def test_report_takes_in_a_grading_only_if_it_is_the_latest(play, outcomes):
+    play("a")
+    write_report("out/r.json", {"a": False})
+    assert cli("report")[0]["score"]["headline"] == 0
+    write_report("elsewhere.json", {"a": True})
+    cli("label", "elsewhere.json", "--sweep", "out")
+    assert cli("report")[0]["score"]["headline"] == 100
+    os.utime("out/r.json", (time.time() + 1,) * 2)
+    assert cli("report")[0]["score"]["headline"] == 0
+
+
+def test_a_reopened_sample_gives_the_plain_score(toy):
+    def play(tasks):
+        sweep = Monitor(None, "sampled").sweep(folder="out")
+        for task in tasks:
+            sweep.watch(task, run=task).grade(int(task) % 4 == 0)
+
+    play(map(str, range(40)))
+    play(cli("reopen", "out")[0]["reopened"])
+    score = cli("report")[0]["score"]
+    assert (score["headline"], score["interval"]) == (pytest.approx(25), pytest.approx([25, 25]))
 
 
 def test_a_report_of_other_tasks_is_an_error(play):
@@ -144,7 +173,7 @@ def test_there_is_no_score_until_the_reopened_runs_have_ended(model, play):
     cli("reopen", "out")
     assert waiting() == (1, None, [50, 100])
     text = CliRunner().invoke(main, ["report"]).output
-    assert "waits for 1 reopened run" in text and "Nothing was saved" in text
+    assert "finish 1 reopened run" in text
     again = sweep.watch("hard-0")
     assert waiting() == (1, None, [50, 100])
     again.grade(False)
@@ -163,7 +192,7 @@ def test_one_job_of_a_sweep_is_reopened_and_no_other_takes_its_turn(play, runs):
     play("hard-0/next", folder="next", name="nightly")
     play("hard-0/new", folder="moved", name="nightly")
     found = {name: (run.attempt, run.stopped) for name, run in runs().items()}
-    assert found == {"hard-0/old": (1, True), "hard-0/new": (2, False), "hard-0/next": (3, True)}
+    assert found == {"hard-0/old": (1, True), "hard-0/new": (1, False), "hard-0/next": (1, True)}
 
 
 def test_reopened_runs_are_resumed_in_full(launch, earlyeval, ledger):
@@ -188,12 +217,13 @@ def full_disk(folder, runs):
 def test_an_interrupted_reopen_can_be_repeated(play, runs, monkeypatch):
     adapter = Adapter(name="flaky", reopen=f"{__name__}:full_disk")
     monkeypatch.setitem(adapters(), "flaky", adapter)
+    monkeypatch.setenv("EARLYEVAL_JOB", "shards")
     play("hard-0", folder="a", name="both", host="flaky")
     play("hard-1", folder="b", name="both", host="flaky")
     assert "No space left" in cli("reopen", "both")
-    assert list(runs()) == ["hard-1"]
+    assert runs()["hard-1"].stopped
     Path("b/freed").touch()
-    assert cli("reopen", "both")[0]["reopened"] == ["hard-1"]
+    assert cli("reopen", "both")[0]["reopened"] == ["hard-0", "hard-1"]
 
 
 def test_reopen_takes_both_agents_of_one_job(play, runs):

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from earlyeval_adapter.policy.load import load_policy
+from earlyeval_adapter import Monitor, load_policy
+from earlyeval_adapter.launch import launcher
 from earlyeval_adapter.testing import EAGER
+from tests.launch.host.toy_grader import write_report
 from tests.launch.host.toy_host import rows
 
 SWEEP = "import toy_host\ntoy_host.sweep('out', ['hard-1', 'easy-1'])\n"
@@ -27,9 +29,60 @@ def test_an_unedited_script_is_stopped_and_summed_up(launch):
     done = launch(SWEEP + "print('its own output'); raise SystemExit(7)")
     assert [row["steps"] for row in rows("out")] == [3, 6]
     assert (done.returncode, done.stdout) == (7, "its own output\n")
-    assert "Sweep out" in done.stderr
+    assert "out (job" in done.stderr
     assert "1 stopped" in done.stderr
     assert "NO RUN" not in done.stderr
+
+
+def test_sampled_needs_no_model_and_leaves_its_score_beside_the_hosts(earlyeval, runs):
+    script = "import toy_host; toy_host.sweep('out', [f'new-{n}' for n in range(40)])"
+    done = earlyeval("run", "--policy", "sampled", "--", sys.executable, "-c", script)
+    skipped = {row["instance_id"] for row in rows("out") if not row["steps"]}
+    assert 5 < len(skipped) < 35, done.stderr
+    assert skipped == {name for name, run in runs().items() if run.skipped}
+    score = Path("out/earlyeval-score.json")
+    assert json.loads(score.read_text())["score"]["headline"] is None
+
+    write_report("out/report.json", {name: name not in skipped for name in runs()})
+    [report] = json.loads(earlyeval("report", "--json").stdout)["sweeps"]
+    assert report["score"]["headline"] > 80 > report["score"]["host"]
+    assert json.loads(score.read_text())["score"] == report["score"]
+
+
+@pytest.mark.parametrize("host", ["", "import toy_host"])
+@pytest.mark.parametrize("arguments", ["", "None, 'shadow'"])
+def test_a_script_that_watches_its_own_runs_takes_the_options(launch, host, arguments):
+    done = launch(f"""{host}
+from earlyeval_adapter import Monitor, Step
+with Monitor({arguments}).sweep("own").watch("hard-1") as watch:
+    print([watch.feed(Step(thought="hm")).stop for _ in range(3)])
+""")
+    assert done.stdout == "[False, False, True]\n"
+    assert "own (job" in done.stderr
+
+
+def test_options_beat_variables_which_beat_the_projects_file(earlyeval, ledger, monkeypatch):
+    Path("rules/sub").mkdir(parents=True)
+    Path("rules/mine.toml").write_text('extends = "shadow"')
+    settings = '[tool.earlyeval]\npolicy = "mine"\npolicy-path = "rules"\nseries = "nightly"'
+    Path("pyproject.toml").write_text(settings)
+
+    def policy(*flags):
+        shutil.rmtree("rules/sub/out", ignore_errors=True)
+        earlyeval("run", *flags, "--", sys.executable, "-c", SWEEP, cwd="rules/sub")
+        return ledger.find_sweep("nightly").policy["name"]
+
+    assert policy() == "mine"
+    monkeypatch.setenv("EARLYEVAL_POLICY", "dual")
+    assert (policy(), policy("--policy", "sampled")) == ("dual", "sampled")
+
+
+def test_a_long_job_shows_its_progress(toy, caplog, monkeypatch):
+    monkeypatch.setattr(launcher, "PROGRESS_SECONDS", (0.1, 0.1))
+    wait = "import os, time\nwhile not os.path.exists('seen'): time.sleep(0.05)"
+    caplog.handler.addFilter(lambda r: "2 runs done" not in r.msg or not Path("seen").touch())
+    assert launcher.Launch(Monitor(), None, ()).run([sys.executable, "-c", SWEEP + wait]) == 0
+    assert "out: 2 runs done" in caplog.text
 
 
 def test_json_is_alone_on_stdout(launch):
@@ -219,12 +272,13 @@ def test_sweep_identity(launch, ledger):
 
     together = [launch(sweep(name, name), background=True) for name in ("a", "b")]
     said = [process.communicate(timeout=180)[1] for process in together]
-    assert ["Sweep a" in text for text in said] == [True, False]
+    assert ["a (job" in text for text in said] == [True, False]
     for path in Path("b").iterdir():
         path.unlink()
     launch(sweep("a", "a-resumed") + sweep("a", "changed", "try harder") + sweep("b", "emptied"))
-    launch(sweep("c", "c") + sweep("d", "d"), "--sweep", "joined")
-    assert sweeps() == [["a", "a-resumed"], ["b"], ["c", "d"], ["changed"], ["emptied"]]
+    launch(sweep("c", "c") + sweep("d", "d"), "--sweep", "series", "--job", "shards")
+    launch(sweep("e", "e"), "--sweep", "series")
+    assert sweeps() == [["a", "a-resumed"], ["b"], ["c", "d"], ["changed"], ["e"], ["emptied"]]
 
 
 @pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")

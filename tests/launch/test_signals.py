@@ -2,7 +2,6 @@ import os
 import pty
 import signal
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -76,9 +75,9 @@ def test_nohup_still_protects_the_command(launch):
 
 
 def test_killing_the_group_leaves_nothing_running(launch):
-    script = "import time; print('ready', flush=True); time.sleep(100); open('alive', 'w')"
+    script = "import os, time; print(os.getpgrp(), flush=True); time.sleep(600)"
     process = launch(script, background=True, start_new_session=True)
-    assert process.stdout.readline() == "ready\n"
+    assert int(process.stdout.readline()) == process.pid
     os.killpg(process.pid, signal.SIGKILL)
-    process.communicate(timeout=60)  # returns once no process holds the pipes
-    assert not Path("alive").exists()
+    # This returns only once no process holds the pipes, and the command holds them while it lives.
+    assert process.communicate(timeout=60) == ("", "")

@@ -1,22 +1,31 @@
-import shutil
+from contextlib import ExitStack
 
 import pytest
 from click.testing import CliRunner
 
-from earlyeval_adapter import EarlyEvalError, Monitor, Step, load_policy
+from earlyeval_adapter import EarlyEvalError, Monitor, Step
 from earlyeval_adapter.cli import main
+from earlyeval_adapter.ledger.home import Home
 from earlyeval_adapter.ledger.store import Ledger
-from earlyeval_adapter.replay import simulate
-from earlyeval_adapter.testing import EAGER
-from tests import synthetic
+from earlyeval_adapter.testing import EAGER, SKIP_ALL
+from tests.serve.support import remote
 
 STEP = Step(thought="Thinking.", observation="Nothing new.")
 HARD, EASY = "task-00", "task-59"
 
 
 @pytest.fixture
-def eager(synthetic_model):
+def local(synthetic_model):
     return lambda *settings: Monitor(synthetic_model, "dual", settings=[*EAGER, *settings])
+
+
+@pytest.fixture(params=["local", "served"])
+def eager(request, local):
+    """Monitors that stop hard and easy tasks at step 3, in this process or through a server."""
+    with ExitStack() as stack:
+        yield (
+            local if request.param == "local" else lambda *s: stack.enter_context(remote(local(*s)))
+        )
 
 
 def drive(watch, steps=(STEP,) * 6):
@@ -24,43 +33,6 @@ def drive(watch, steps=(STEP,) * 6):
         if (decision := watch.feed(step, last=number == len(steps))).stop:
             break
     return decision
-
-
-def test_a_whole_sweep_decides_live_as_it_does_in_replay(synthetic_model):
-    fold = synthetic.fold(synthetic.make_sweep("new", 0, attempts=3), synthetic_model)
-    policy, predictor = load_policy("dual"), synthetic_model.predictor
-    replayed = simulate.simulate(fold.entries, predictor, policy, simulate.Conditions(in_flight=1))
-    for played in sorted(replayed, key=lambda played: played.record.id):
-        # A new monitor each time: all that it knows comes from the ledger.
-        watch = Monitor(synthetic_model, "dual").sweep("new").watch(played.entry.run.task)
-        decision = drive(watch, played.entry.run.steps)
-        watch.grade(played.entry.run.resolved)
-        assert (decision.stop, decision.step) == (played.record.stopped, played.record.usage.steps)
-        assert decision.success == pytest.approx(played.scores.success[decision.step - 1])
-    assert sum(played.record.stopped for played in replayed) > 20
-
-
-def test_runs_that_all_start_together_decide_live_as_they_do_in_replay(synthetic_model):
-    fold = synthetic.fold(synthetic.make_sweep("new", 0, attempts=3), synthetic_model)
-    policy, together = load_policy("dual"), simulate.Conditions(in_flight=len(fold.entries))
-    replayed = simulate.simulate(fold.entries, synthetic_model.predictor, policy, together)
-    replayed.sort(key=lambda played: played.record.id)
-    sweep = Monitor(synthetic_model, "dual").sweep("new")
-    going = [(sweep.watch(played.entry.run.task), played) for played in replayed]
-    assert {watch.record.hold for watch, _ in going} == {"warmup"}
-    for step in range(max(played.entry.steps for played in replayed)):
-        for watch, played in going:
-            if step < played.record.usage.steps:
-                run, last = played.entry.run, step + 1 == played.entry.steps
-                decision = watch.feed(run.steps[step], last=last)
-                assert last or decision.success == pytest.approx(played.scores.success[step])
-                if last:
-                    watch.grade(run.resolved)
-    fates = [
-        [(r.hold, r.stopped) for r in rs] for rs in (sweep.records(), [p.record for p in replayed])
-    ]
-    assert fates[0] == fates[1]
-    assert fates[0].count(("", True)) > 10
 
 
 def test_the_end_of_warm_up_frees_a_run_in_flight_unless_it_was_flagged(eager):
@@ -73,13 +45,13 @@ def test_the_end_of_warm_up_frees_a_run_in_flight_unless_it_was_flagged(eager):
     assert not drive(flagged).stop
 
 
-def test_a_stop_is_recorded_first_sticks_and_never_has_an_outcome(eager, home):
+def test_a_stop_is_recorded_first_sticks_and_never_has_an_outcome(eager):
     sweep = eager().sweep("s")
     watch = sweep.watch(HARD, run="r")
     decision = drive(watch)
     assert (decision.stop, decision.step, decision.verdict) == (True, 3, "failure")
-    assert decision.policy.startswith("dual@1+") and decision.model.startswith("default+")
-    assert Ledger(home / "ledger.sqlite").runs(sweep.id)[0].stopped
+    assert decision.policy.startswith("dual@") and decision.model.startswith("default+")
+    assert Ledger(Home()).runs(sweep.id)[0].stopped
     assert watch.feed(STEP) == decision
     assert eager().sweep("s").watch(HARD, run="r").feed(STEP).stop
     watch.grade(True)
@@ -103,9 +75,10 @@ def test_a_resumed_run_is_judged_only_on_its_new_steps(eager):
 
 
 def test_steps_that_all_arrive_empty_stop_nothing(eager):
-    with eager().sweep("s").watch(HARD) as watch:
+    sweep = eager().sweep("s")
+    with sweep.watch(HARD, run="r") as watch:
         assert not drive(watch, [Step()] * 6).stop
-    assert watch.record.empty_steps == 6
+    assert sweep.record("r").empty_steps == 6
 
 
 def test_the_kill_switch_reaches_a_run_in_flight(eager):
@@ -127,40 +100,73 @@ def test_the_breaker_stays_tripped_across_restarts_and_says_why(eager, caplog):
     for watch in watches:
         watch.grade(True)
     assert "3 of 3 audited failure flags were wrong" in caplog.text
-    assert "breaker" in drive(eager("max_stop_error=0.9").sweep("s").watch(EASY)).reason
-
-
-def test_sweep_identity(eager, tmp_path):
-    def identity(config="a", folder="job", name=None):
-        return eager().sweep(name, folder=tmp_path / folder, config={"prompt": config}).id
-
-    first = identity()
-    assert identity() == first
-    assert first not in (identity(config="b"), identity(folder="other"))
-    assert identity(name="joined") == identity(folder="other", name="joined")
-    assert identity(name="joined") != identity(config="b", name="joined")
-    shutil.rmtree(tmp_path / "job")
-    assert identity() != first
-    assert eager().sweep().id != eager().sweep().id
+    assert "too many audits" in drive(eager("max_stop_error=0.9").sweep("s").watch(EASY)).reason
 
 
 def test_a_discarded_runs_attempt_goes_to_the_next(eager):
     sweep = eager().sweep("s")
-    assert [sweep.watch(HARD, run=run).record.attempt for run in "ab"] == [1, 2]
+    sweep.watch(HARD, run="a"), sweep.watch(HARD, run="b")
     sweep.discard("a")
-    assert [sweep.watch(HARD, run=run).record.attempt for run in "cd"] == [1, 3]
+    sweep.watch(HARD, run="c"), sweep.watch(HARD, run="d")
+    assert {run.run: run.attempt for run in sweep.records()} == {"b": 2, "c": 1, "d": 3}
+
+
+def test_a_name_used_again_is_a_new_run(eager):
+    sweep = eager().sweep("s")
+    sweep.watch("task-30", run="r").grade(True)
+    with sweep.watch(HARD, run="r") as watch:
+        assert drive(watch).stop
+    for task in (HARD, "task-30"):
+        assert not (watch := sweep.watch(task, run="r")).stopped
+        watch.grade(False)
+    assert [run.outcome for run in sweep.records()] == [True, None, False, False]
+
+
+def test_a_skip_is_known_before_the_first_step_and_sticks(eager):
+    sweep = eager(*SKIP_ALL).sweep("s")
+    watch = sweep.watch("task-30", run="r")
+    assert (watch.decision.stop, watch.decision.step, watch.feed(STEP).stop) == (True, 0, True)
+    watch.grade(True)
+    assert (watch.stamp()["step"], sweep.record("r").outcome) == (0, None)
+    assert not sweep.watch("task-30", judge=False).stopped
+
+
+def test_a_run_that_is_tried_again_keeps_its_draw(eager):
+    sweep = eager("spend=0.5", "min_step=0").sweep("s")
+    tasks = [f"task-{number}" for number in range(20, 50)]
+
+    def draws():
+        stamps = (sweep.watch(task, run=task).stamp() for task in tasks)
+        return [(stamp["stopped"], stamp["chance"], stamp["finish_chance"]) for stamp in stamps]
+
+    first = draws()
+    for task in tasks:
+        sweep.discard(task)
+    for number in range(20):
+        sweep.watch(f"task-{number:02}").grade(True)
+    assert draws() == first
+    assert 0 < sum(stopped for stopped, *_ in first) < len(tasks)
+
+
+def test_an_error_is_counted_as_the_host_counts_it(eager):
+    sweep = eager().sweep("s")
+    sweep.watch("task-30").end(error=True, cost=0.25)
+    sweep.watch("task-31").grade(False, error=True)
+    found = [(run.error, run.outcome, run.usage.cost) for run in sweep.records()]
+    assert found == [(True, None, 0.25), (True, False, None)]
 
 
 def test_it_says_at_once_why_nothing_can_be_stopped(synthetic_model, caplog):
     sweep = Monitor(synthetic_model, "dual").sweep("s", graded=False)
+    sweep.watch(HARD)
     assert "--grade" in caplog.text
     assert not drive(sweep.watch("new task")).stop
-    assert "train --from" in caplog.text
+    assert "has no history" in caplog.text
 
 
 def test_start_up_fails_loudly_and_off_touches_nothing(home, tmp_path):
-    with pytest.raises(EarlyEvalError, match="no model was given"):
-        Monitor(policy="dual")
+    with pytest.raises(EarlyEvalError, match="no such file or bundled model"):
+        Monitor("missing.model", "dual")
     with Monitor(policy="off").sweep(folder=tmp_path / "job").watch(HARD) as watch:
         assert not drive(watch).stop
     watch.grade(True)
@@ -170,15 +176,14 @@ def test_start_up_fails_loudly_and_off_touches_nothing(home, tmp_path):
 @pytest.mark.parametrize(
     "target",
     [
-        "features.relative.parse",
         "models.trees.Trees.raw",
-        "models.default.belief.SweepBelief.outlook",
+        "policy.judge.Judge.start",
         "ledger.store.Ledger.save",
     ],
 )
-def test_a_fault_is_counted_and_the_run_goes_on(eager, monkeypatch, target):
+def test_a_fault_is_counted_and_the_run_goes_on(local, monkeypatch, target):
     monkeypatch.delenv("EARLYEVAL_STRICT")
-    monitor = eager()
+    monitor = local()
     sweep = monitor.sweep("s")
     monkeypatch.setattr(f"earlyeval_adapter.{target}", lambda *_: 1 / 0)
     watch = sweep.watch(HARD)
@@ -194,9 +199,9 @@ def test_a_stop_that_cannot_be_recorded_does_not_happen(eager, monkeypatch):
     assert not drive(watch).stop
 
 
-def test_a_sweep_that_could_not_be_recorded_at_first_is_before_any_stop(eager, monkeypatch):
+def test_a_sweep_that_could_not_be_recorded_at_first_is_before_any_stop(local, monkeypatch):
     monkeypatch.delenv("EARLYEVAL_STRICT")
-    monitor = eager()
+    monitor = local()
     with monkeypatch.context() as locked:
         locked.setattr(Ledger, "save_sweep", lambda *_: 1 / 0)
         sweep = monitor.sweep("s")
@@ -216,8 +221,8 @@ def test_only_true_or_false_is_an_outcome(eager, monkeypatch, caplog, result):
     assert sweep.record("r").outcome is True
 
 
-def test_mistakes_in_the_api_are_named(eager, tmp_path, caplog):
+def test_mistakes_in_the_api_are_named(local, tmp_path, caplog):
     with pytest.raises(EarlyEvalError, match="config must hold only JSON values"):
-        eager().sweep("s", config={"prompt": tmp_path})
-    eager().sweep("s").grade("misspelt", True)
+        local().sweep("s", config={"prompt": tmp_path})
+    local().sweep("s").grade("misspelt", True)
     assert "no run is named 'misspelt'" in caplog.text

@@ -1,5 +1,6 @@
 """A stop that cannot be recorded does not happen, and one that was recorded is never lost."""
 
+import asyncio
 import math
 import os
 import resource
@@ -14,15 +15,24 @@ import pytest
 from earlyeval_adapter import Monitor, Step
 from earlyeval_adapter.errors import SetupError
 from earlyeval_adapter.ledger import store
+from earlyeval_adapter.ledger.changes import open_ledger
 from earlyeval_adapter.ledger.home import Home
+from earlyeval_adapter.live import local
 from earlyeval_adapter.testing import EAGER
 
 
 @pytest.fixture
-def sweep(model, monkeypatch):
+def monitor(model, monkeypatch):
     monkeypatch.delenv("EARLYEVAL_STRICT")
     monkeypatch.setattr(store, "BUSY_SECONDS", 0.05)
-    return Monitor(model, "failure-only", settings=EAGER).sweep("s")
+    monkeypatch.setattr(local, "WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(local, "_IMPATIENT_SECONDS", 0)
+    return Monitor(model, "failure-only", settings=EAGER)
+
+
+@pytest.fixture
+def sweep(monitor):
+    return monitor.sweep("s")
 
 
 def stops(watch):
@@ -65,21 +75,49 @@ every_trouble = pytest.mark.parametrize("trouble", [locked, full, read_only])
 
 
 @every_trouble
-def test_trouble_at_the_start_is_one_clear_error(trouble, sweep, model):
-    with pytest.raises(SetupError, match=r"ledger\.sqlite: "), trouble(sweep.monitor.ledger):
+def test_trouble_at_the_start_is_one_clear_error(trouble, monitor, model):
+    with pytest.raises(SetupError, match=r"ledger\.sqlite: "), trouble(monitor.ledger):
         Monitor(model, "failure-only")
 
 
 @every_trouble
-def test_trouble_later_lets_the_run_finish_and_passes(trouble, sweep):
+def test_trouble_later_lets_the_run_finish_and_passes(trouble, monitor, sweep):
     assert stops(sweep.watch("hard-0", run="before"))
     watch = sweep.watch("hard-1", run="during")
-    with trouble(sweep.monitor.ledger):
+    with trouble(monitor.ledger):
         stopped = stops(watch), stops(sweep.watch("hard-2", run="unrecorded"))
     assert stopped == (False, False)
     assert stops(sweep.watch("hard-3", run="after"))
     assert [run.run for run in sweep.records() if run.stopped] == ["before", "after"]
     assert {fault.run for fault in Home().faults()} == {"during", "unrecorded"}
+
+
+def test_a_locked_ledger_loses_no_outcome_and_an_event_loop_waits_for_it_once(monitor, monkeypatch):
+    monkeypatch.setattr(local, "_IMPATIENT_SECONDS", 600)
+    sweep, waits = monitor.sweep("s"), []
+    before = sweep.watch("task-1", run="before")
+
+    async def host():
+        before.grade(True)
+        sweep.watch("hard-0", run="during").grade(False)
+
+    with monitor.ledger.connected() as db:
+        db.set_trace_callback(waits.append)
+    with locked(monitor.ledger):
+        asyncio.run(host())
+    timeouts = [int(line.split()[-1]) for line in waits if "busy_timeout" in line]
+    assert timeouts == [100, 0]
+    with open_ledger() as ledger:
+        assert [run.outcome for run in ledger.runs(sweep.id)] == [True, False]
+    assert not any(Home().pending.iterdir())
+
+
+def test_on_a_network_disk_there_is_no_write_ahead_log(tmp_path, monkeypatch):
+    (tmp_path / "mounts").write_text(f"disk / ext4 rw\nserver:/home {tmp_path}/shared nfs4 rw\n")
+    monkeypatch.setattr("earlyeval_adapter.ledger.home._MOUNTS", tmp_path / "mounts")
+    for name, mode in {"shared": "delete", "local": "wal"}.items():
+        with open_ledger(Home(tmp_path / name / "state")) as ledger:
+            assert ledger.query("PRAGMA journal_mode") == [(mode,)]
 
 
 def _sql(statement):
@@ -94,7 +132,7 @@ def _sql(statement):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (_sql("PRAGMA user_version = 2"), "format 2, but this release reads format 1"),
+        (_sql("PRAGMA user_version = 3"), "format 3, but this release reads 1 and 2"),
         (_sql("UPDATE runs SET record = '{'"), "damaged"),
         (_sql("UPDATE sweeps SET record = '{}'"), "damaged"),
         (lambda path: path.write_text("not SQLite " * 100), "not a database"),
@@ -103,11 +141,11 @@ def _sql(statement):
     ids=["later", "run", "sweep", "other file", "cut off"],
 )
 def test_a_ledger_that_cannot_be_read_is_named_and_left_alone(
-    command, damage, message, sweep, cli, tmp_path, monkeypatch
+    command, damage, message, monitor, sweep, cli, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
     stops(sweep.watch("hard-0"))
-    ledger = sweep.monitor.ledger
+    ledger = monitor.ledger
     ledger.close()
     damage(ledger.path)
     before = ledger.path.read_bytes()
@@ -150,9 +188,10 @@ WRITERS = """
 import itertools, os, random, signal, sys, threading, time
 from earlyeval_adapter import Monitor, Step
 from earlyeval_adapter.ledger import store
+from earlyeval_adapter.live import local
 from earlyeval_adapter.testing import EAGER
 
-store.BUSY_SECONDS = 120
+store.BUSY_SECONDS = local.WAIT_SECONDS = 120
 sweep = Monitor(sys.argv[1], "failure-only", settings=EAGER).sweep("s")
 
 def work(name, going):
@@ -188,10 +227,11 @@ list(map(kill, workers))
 """
 
 
+@pytest.mark.slow
 def test_sixteen_writers_under_kill_9_lose_no_stop(model, home):
     command = [sys.executable, "-c", WRITERS, model, os.environ.get("EARLYEVAL_TEST_SEED", "0")]
     told = subprocess.check_output(command, text=True, timeout=600).split()
-    ledger = store.Ledger(home / "ledger.sqlite")
+    ledger = store.Ledger(Home())
     runs = ledger.runs(ledger.find_sweep("s").id)
     assert len({name.partition("-")[0] for name in told}) > 16
     assert set(told) <= {run.run for run in runs if run.stopped}

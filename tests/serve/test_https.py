@@ -9,9 +9,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from earlyeval_adapter import Monitor
-from earlyeval_adapter.serve import client
-from earlyeval_adapter.serve.client import Client, RemoteRun, Unreachable
+from earlyeval_adapter import Monitor, client
+from earlyeval_adapter.client import Client, RemoteRun, Unreachable
 from earlyeval_adapter.testing import EAGER, write_model
 from tests.serve.support import TOKEN, served
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
@@ -14,11 +14,11 @@ from click.testing import CliRunner
 
 from earlyeval_adapter import Call, Monitor, Step
 from earlyeval_adapter.cli import main
+from earlyeval_adapter.client import Client, Refused, RemoteRun, Unreachable
 from earlyeval_adapter.errors import InputError, SetupError
 from earlyeval_adapter.runs.common import to_json
-from earlyeval_adapter.serve import service
+from earlyeval_adapter.serve import app, service
 from earlyeval_adapter.serve.app import MAX_BYTES
-from earlyeval_adapter.serve.client import Client, Refused, RemoteRun, Unreachable
 from earlyeval_adapter.serve.remote import RemoteMonitor
 from earlyeval_adapter.testing import EAGER, write_model
 from tests.serve.support import TOKEN, served
@@ -134,6 +134,14 @@ def test_bodies_are_limited_to_json_of_a_sane_size(url, body, status):
     assert raw(url, body(), Authorization=f"Bearer {TOKEN}")[0] == status
 
 
+def test_a_connection_that_shows_no_token_is_closed(url, client, monkeypatch):
+    monkeypatch.setattr(app, "ANONYMOUS_SECONDS", 0.1)
+    with socket.create_connection(("127.0.0.1", urlsplit(url).port), PATIENT) as stalled:
+        stalled.sendall(b"POST /v1/about HTTP/1.1\r\n")
+        with suppress(ConnectionResetError):
+            assert stalled.recv(1) == b""
+
+
 def test_a_step_that_is_too_large_leaves_the_run_to_finish(client, monitor):
     run = RemoteRun(client, SWEEP, "r", task="hard-0")
     assert not run.feed({"observation": "x" * MAX_BYTES})
@@ -218,7 +226,7 @@ def command(model, port=0):
 
 def shard(url, token=TOKEN):
     monitor = RemoteMonitor(url, token, sweep="shared")
-    monitor.client = Client(url, token, timeout=PATIENT)
+    monitor.connection.client = Client(url, token, timeout=PATIENT)
     return monitor
 
 

@@ -5,8 +5,7 @@ import os
 from contextlib import contextmanager
 
 from earlyeval_adapter import Adapter, Step
-from earlyeval_adapter.errors import SetupError
-from earlyeval_adapter.live.monitor import launched
+from earlyeval_adapter.hosts import SetupError, launched
 
 adapter = Adapter(
     name="toy",
@@ -31,7 +30,7 @@ def hook():
         )
         with sweep.watch(agent.task, run=agent.task) as watch:
             agent.step = lambda n: not watch.feed(Step(thought=agent.prompt), last=n == 6).stop
-            return run(agent)
+            return 0 if watch.stopped else run(agent)
 
     toy_host.Agent.run = watched
 
