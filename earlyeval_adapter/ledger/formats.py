@@ -80,7 +80,7 @@ def _split(db: sqlite3.Connection, sweep: _Row, jobs: dict[str, list[_Row]]) -> 
             if flag := run.pop("flag", None):
                 run["draw"] = _draw(flag)
             row = bound(run["id"], job["id"], run["run"], task_key(run["task"]), json.dumps(run))
-            db.execute("INSERT INTO runs VALUES (?1, ?1, ?2, ?3, ?4, ?5)", row)
+            db.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?)", [run["id"], *row])
 
 
 def _draw(flag: _Row) -> _Row:

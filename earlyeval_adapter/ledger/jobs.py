@@ -147,7 +147,7 @@ def _continues(
     others = [old for old in counted if old.launch != run.launch or old.shard != run.shard]
     if member or not others or vacated(earlier):
         return True
-    latest = "sweep = ? AND revision > (SELECT max(revision) FROM runs WHERE sweep = ?1) - 100"
+    latest = "sweep = ? ORDER BY revision DESC LIMIT 100"
     return any(map(_is_alive, [*others, *ledger.records(latest, earlier[0].sweep)]))
 
 
@@ -183,8 +183,8 @@ def _new_job(ledger: Ledger, opening: Opening, task: str) -> SweepRecord:
 
 def _join(ledger: Ledger, job: SweepRecord, member: str) -> None:
     ledger.query(
-        "INSERT INTO members VALUES (?, ?, ?3)"
-        " ON CONFLICT (key, member) DO UPDATE SET sweep = ?3 WHERE sweep != ?3",
+        "INSERT INTO members VALUES (?, ?, ?)"
+        " ON CONFLICT (key, member) DO UPDATE SET sweep = excluded.sweep",
         *(job.key, member, job.id),
     )
 

@@ -114,10 +114,11 @@ class Ledger:
         raise InputError(f"{self.path}: no sweep is named {name!r}. The latest: {latest or 'none'}")
 
     def save_sweep(self, sweep: SweepRecord) -> SweepRecord:
-        statement = (
-            "INSERT INTO sweeps VALUES (?, ?, ?, ?4) ON CONFLICT (id) DO UPDATE SET record = ?4"
+        self.query(
+            "INSERT INTO sweeps VALUES (?, ?, ?, ?)"
+            " ON CONFLICT (id) DO UPDATE SET record = excluded.record",
+            *(sweep.id, sweep.key, sweep.name, converter.dumps(sweep)),
         )
-        self.query(statement, sweep.id, sweep.key, sweep.name, converter.dumps(sweep))
         return sweep
 
     def records(self, where: str, *values: object) -> list[RunRecord]:
@@ -148,8 +149,9 @@ class Ledger:
             run = evolve(run, id=self.query("SELECT coalesce(max(id), 0) + 1 FROM runs")[0][0])
         self.query(
             "INSERT INTO runs"
-            " VALUES (?1, (SELECT coalesce(max(revision), 0) + 1 FROM runs), ?2, ?3, ?4, ?5)"
-            " ON CONFLICT (id) DO UPDATE SET revision = excluded.revision, record = ?5",
+            " VALUES (?, (SELECT coalesce(max(revision), 0) + 1 FROM runs), ?, ?, ?, ?)"
+            " ON CONFLICT (id) DO UPDATE"
+            " SET revision = excluded.revision, record = excluded.record",
             *(run.id, run.sweep, run.run, task_key(run.task), converter.dumps(run)),
         )
         return run

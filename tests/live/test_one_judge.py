@@ -35,8 +35,8 @@ def odd(run, rng):
     return evolve(run, cost=rng.uniform(0.1, 2), **rng.choice(changes))
 
 
-def play(sweep, run):
-    with sweep.watch(run.task, run=run.run, steps=bool(run.steps)) as watch:
+def play(sweep, run, seen):
+    with sweep.watch(run.task, run=run.run, steps=seen) as watch:
         for number, step in enumerate(run.steps, 1):
             if watch.stopped or watch.feed(step, last=number == len(run.steps)).stop:
                 break
@@ -58,6 +58,8 @@ def draws(records):
 def test_odd_runs_get_the_same_draws_everywhere(named, seed, synthetic_model, tmp_path):
     rng, policy = random.Random(seed), load_policy(named[0], [*named[1:], f"salt={seed}"])
     runs = [odd(run, rng) for run in rng.sample(synthetic.make_sweep("new", 0), 70)]
+    if not (seen := seed != 2):  # as for an agent that has no log
+        runs = [evolve(run, steps=()) for run in runs]
     fold = synthetic.fold(runs, synthetic_model)
     replayed = simulate(fold.runs, synthetic_model.predictor, policy, Conditions(in_flight=1))
     replayed.sort(key=lambda played: played.record.id)
@@ -70,5 +72,5 @@ def test_odd_runs_get_the_same_draws_everywhere(named, seed, synthetic_model, tm
         for monitor in (local, served):
             sweep = monitor.sweep("new")
             for played in replayed:
-                play(sweep, by_name[played.record.run])
+                play(sweep, by_name[played.record.run], seen)
             assert draws(sweep.records()) == expected

@@ -16,7 +16,10 @@ HARD, EASY = "task-00", "task-59"
 
 @pytest.fixture
 def local(synthetic_model):
-    return lambda *settings: Monitor(synthetic_model, "dual", settings=[*EAGER, *settings])
+    def make(*settings, policy=None):
+        return Monitor(synthetic_model, policy or "dual", settings=() if policy else (*EAGER, *settings))
+
+    return make
 
 
 @pytest.fixture(params=["local", "served"])
@@ -24,7 +27,7 @@ def eager(request, local):
     """Monitors that stop hard and easy tasks at step 3, in this process or through a server."""
     with ExitStack() as stack:
         yield (
-            local if request.param == "local" else lambda *s: stack.enter_context(remote(local(*s)))
+            local if request.param == "local" else lambda *s, **k: stack.enter_context(remote(local(*s, **k)))
         )
 
 
@@ -117,7 +120,8 @@ def test_a_name_used_again_is_a_new_run(eager):
     with sweep.watch(HARD, run="r") as watch:
         assert drive(watch).stop
     for task in (HARD, "task-30"):
-        assert not (watch := sweep.watch(task, run="r")).stopped
+        watch = sweep.watch(task, run="r")
+        assert not watch.stopped
         watch.grade(False)
     assert [run.outcome for run in sweep.records()] == [True, None, False, False]
 
@@ -132,7 +136,7 @@ def test_a_skip_is_known_before_the_first_step_and_sticks(eager):
 
 
 def test_a_run_that_is_tried_again_keeps_its_draw(eager):
-    sweep = eager("spend=0.5", "min_step=0").sweep("s")
+    sweep = eager(policy="sampled").sweep("s")
     tasks = [f"task-{number}" for number in range(20, 50)]
 
     def draws():
@@ -185,7 +189,7 @@ def test_a_fault_is_counted_and_the_run_goes_on(local, monkeypatch, target):
     monkeypatch.delenv("EARLYEVAL_STRICT")
     monitor = local()
     sweep = monitor.sweep("s")
-    monkeypatch.setattr(f"earlyeval_adapter.{target}", lambda *_: 1 / 0)
+    monkeypatch.setattr(f"earlyeval_adapter.{target}", lambda *_, **__: 1 / 0)
     watch = sweep.watch(HARD)
     assert not drive(watch).stop
     watch.grade(False)

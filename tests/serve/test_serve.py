@@ -276,8 +276,8 @@ def test_shards_share_the_warm_up_and_the_kill_switch(model, tmp_path):
         assert stops(two, "hard-1")
         assert CliRunner().invoke(main, ["disable"]).exit_code == 0
         assert not stops(one, "hard-2")
-    assert len(monitor.ledger.sweeps()) == 1
-    assert [run.attempt for run in records(monitor).values() if run.task == "hard-0"] == [1, 2]
+    [job] = monitor.ledger.sweeps()
+    assert [run.attempt for run in monitor.ledger.runs(job.id) if run.task == "hard-0"] == [1, 2]
 
 
 def test_a_stop_in_a_later_turn_of_a_conversation_is_stamped(url, monitor):

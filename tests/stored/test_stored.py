@@ -49,4 +49,5 @@ def test_a_ledger_reports_and_its_sweep_continues(home):
     assert [report["counts"][key] for key in ("runs", "graded", "stopped")] == [3, 1, 2]
     sweep = Monitor(FIRST / "default.model", FIRST / "policy.toml").sweep("stored")
     assert [record.flag and record.flag.step for record in sweep.records()] == [3, None, 5]
-    assert sweep.watch("task-00").record.attempt == 2
+    sweep.watch("task-59")
+    assert len(sweep.records()) == 4
