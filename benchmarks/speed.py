@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks import speed_live, speed_serve
+from benchmarks import speed_jobs, speed_live
 from benchmarks.corpus import corpus_argument
 from benchmarks.speed_commands import Commands
 
@@ -42,7 +42,7 @@ def main(corpus: Path, tenfold: bool, training: bool) -> None:
         _print(speed_live.table(corpus, scratch, baseline))
         _print(speed_live.crowded_table(corpus, scratch))
         _print(speed_live.following_table(corpus))
-        _print(speed_serve.table(corpus, scratch))
+        _print(speed_jobs.table(corpus, scratch))
         _print(commands.table(seconds))
 
 

@@ -62,7 +62,7 @@ def test_with_no_grader_it_says_what_to_add(launch):
     [
         ("sh -c 'echo no key; exit 3' {}", "exited with code 3"),
         ("true {}", "left no report"),
-        ("""sh -c 'echo { > "$0.json"' {}""", "not valid JSON"),
+        ("""sh -c 'echo { > "$0.report.json"' {}""", "not valid JSON"),
     ],
     ids=["fails", "silent", "cut off"],
 )
@@ -78,7 +78,7 @@ def test_a_failing_grader_harms_no_run_and_is_reported(launch, runs, grader, mes
 def test_a_graders_errors_are_errors_until_it_grades_them(launch, runs):
     done = launch(sweep("pass-0", "even-0"), "--grade", GRADER + " --no-docker")
     assert [(run.outcome, run.error) for run in runs().values()] == [(False, True)] * 2
-    assert "2 errors" in done.stderr
+    assert "2 lost to errors" in done.stderr
     launch(sweep("pass-0", "even-0", "even-1"), "--grade", GRADER)
     assert [(run.outcome, run.error) for run in runs().values()][:2] == [
         (True, False),

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from earlyeval_adapter import Monitor, load_policy
-from earlyeval_adapter.launch import launcher
+from earlyeval_adapter import load_policy
 from earlyeval_adapter.testing import EAGER
 from tests.launch.host.toy_grader import write_report
 from tests.launch.host.toy_host import rows
@@ -77,12 +76,16 @@ def test_options_beat_variables_which_beat_the_projects_file(earlyeval, ledger, 
     assert (policy(), policy("--policy", "sampled")) == ("dual", "sampled")
 
 
-def test_a_long_job_shows_its_progress(toy, caplog, monkeypatch):
-    monkeypatch.setattr(launcher, "PROGRESS_SECONDS", (0.1, 0.1))
-    wait = "import os, time\nwhile not os.path.exists('seen'): time.sleep(0.05)"
-    caplog.handler.addFilter(lambda r: "2 runs done" not in r.msg or not Path("seen").touch())
-    assert launcher.Launch(Monitor(), None, ()).run([sys.executable, "-c", SWEEP + wait]) == 0
-    assert "out: 2 runs done" in caplog.text
+def test_a_long_job_shows_its_progress(toy):
+    eager = (
+        "from earlyeval_adapter.launch import launcher; launcher.PROGRESS_SECONDS = 0.1, 0.1\n"
+        "from earlyeval_adapter.cli import main; main()"
+    )
+    wait = "import select, sys; select.select([sys.stdin], [], [], 60)"
+    command = [sys.executable, "-c", eager, "run", sys.executable, "-c", SWEEP + wait]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert any(b"out: 2 runs done" in line for line in process.stderr)
+        process.communicate(b"\n", timeout=60)
 
 
 def test_json_is_alone_on_stdout(launch):

@@ -17,7 +17,9 @@ HARD, EASY = "task-00", "task-59"
 @pytest.fixture
 def local(synthetic_model):
     def make(*settings, policy=None):
-        return Monitor(synthetic_model, policy or "dual", settings=() if policy else (*EAGER, *settings))
+        return Monitor(
+            synthetic_model, policy or "dual", settings=() if policy else (*EAGER, *settings)
+        )
 
     return make
 
@@ -27,7 +29,9 @@ def eager(request, local):
     """Monitors that stop hard and easy tasks at step 3, in this process or through a server."""
     with ExitStack() as stack:
         yield (
-            local if request.param == "local" else lambda *s, **k: stack.enter_context(remote(local(*s, **k)))
+            local
+            if request.param == "local"
+            else lambda *s, **k: stack.enter_context(remote(local(*s, **k)))
         )
 
 

@@ -51,3 +51,14 @@ def test_a_ledger_reports_and_its_sweep_continues(home):
     assert [record.flag and record.flag.step for record in sweep.records()] == [3, None, 5]
     sweep.watch("task-59")
     assert len(sweep.records()) == 4
+
+
+@pytest.mark.parametrize(("path", "audits"), [("1/series.sqlite", 3), ("2/series.sqlite", 4)])
+def test_a_series_opens_with_a_score_for_each_job_and_all_its_audits(path, audits, home):
+    home.mkdir()
+    shutil.copy(FIRST.parent / path, home / "ledger.sqlite")
+    output = CliRunner().invoke(main, ["report", "nightly", "--json"]).stdout
+    [report] = json.loads(output)["sweeps"]
+    assert [job["score"]["with_verdicts"] for job in report["jobs"]][0] == pytest.approx(100 / 12)
+    assert [job["counts"]["runs"] for job in report["jobs"]] == [12, 12]
+    assert report["gate"]["audits"] >= audits
