@@ -59,6 +59,6 @@ def test_a_series_opens_with_a_score_for_each_job_and_all_its_audits(path, audit
     shutil.copy(FIRST.parent / path, home / "ledger.sqlite")
     output = CliRunner().invoke(main, ["report", "nightly", "--json"]).stdout
     [report] = json.loads(output)["sweeps"]
-    assert [job["score"]["with_verdicts"] for job in report["jobs"]][0] == pytest.approx(100 / 12)
+    assert report["jobs"][0]["score"]["with_verdicts"] == pytest.approx(100 / 12)
     assert [job["counts"]["runs"] for job in report["jobs"]] == [12, 12]
     assert report["gate"]["audits"] >= audits
