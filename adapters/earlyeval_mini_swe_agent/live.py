@@ -108,19 +108,17 @@ def _start(agent: Any) -> _Watcher | None:
         # A batch runner that is not hooked is known only by its progress report.
         report = getattr(getattr(agent, "progress_manager", None), "_yaml_report_path", None)
         model = agent.model.serialize()["info"]["config"]["model"]
-        config = {"agent": agent.config.model_dump(mode="json"), "model": model}
-        sweep = _sweep(config, folder=Path(report).parent if report else None)
+        folder = Path(report).parent if report else None
+        sweep = _sweep(agent.config.model_dump(mode="json"), model, folder=folder)
         if instance := getattr(agent, "instance_id", None):
             sweep.discard(instance)  # the runner has just deleted any earlier trajectory
         return _Watcher(sweep.watch(instance, run=instance, prompt=prompt))
     return None
 
 
-def _sweep(config: dict[str, Any], **job: Any) -> Sweep:
-    job |= {
-        "config": _essential(config),
-        "agent": read.agent_name(config["model"].get("model_name")),
-    }
+def _sweep(agent: Any, model: dict[str, Any], **job: Any) -> Sweep:
+    job["config"] = _essential({"agent": agent, "model": model})
+    job["agent"] = read.agent_name(model.get("model_name"))
     return hosts.launched().sweep(host="mini-swe-agent", graded=False, **job)
 
 
@@ -146,8 +144,8 @@ def hook_batch() -> None:
         instances = filter_instances(*args, **kwargs)
         job["tasks"] = tasks = [instance["instance_id"] for instance in instances]
         if options:
-            job["benchmark"] = Path(swebench.DATASET_MAPPING.get(s := options["subset"], s)).name
-            folder = Path(options["output"])
+            subset, folder = options["subset"], Path(options["output"])
+            job["benchmark"] = Path(swebench.DATASET_MAPPING.get(subset, subset)).name
             if options["redo_existing"] and read.predictions(folder).keys() <= {*tasks}:
                 (folder / hosts.MARKER).unlink(missing_ok=True)  # all is redone: it is a new job
         return instances
@@ -158,8 +156,7 @@ def hook_batch() -> None:
         task, folder, watcher = instance["instance_id"], Path(output_dir), None
         with hosts.launched().guard("start"):
             name = get_model_name(None, model := config.get("model", {}))
-            agent = {"agent": config.get("agent"), "model": model | {"model_name": name}}
-            sweep = _sweep(agent, folder=folder, **job)
+            sweep = _sweep(config.get("agent"), model | {"model_name": name}, folder=folder, **job)
             sweep.discard(task)  # an instance is run again only in place of its last run
             watcher = _Watcher(sweep.watch(task, run=task))
         if watcher and watcher.watch.stopped:

@@ -7,6 +7,7 @@ and prints nothing to stdout.
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 import json
 import os
@@ -14,17 +15,14 @@ import sys
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partialmethod
-from importlib.util import find_spec
+from functools import partial, partialmethod
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from earlyeval_adapter.client import Client, RemoteRun
+from earlyeval_adapter.client import Client, Json, RemoteRun
 
 if TYPE_CHECKING:
     from earlyeval_toolathlon.live import LocalRun
-
-Json = dict[str, Any]
 
 #: In a task's output folder. It names the run and its job, to the host and the container alike.
 SIDECAR = "earlyeval.json"
@@ -32,53 +30,32 @@ SIDECAR = "earlyeval.json"
 SERVERS = "server-*.json"
 #: Of the states that a resumed sweep does not run again, the one nearest to a stop.
 STOPPED = "max_turn_exceeded"
-_MODULE = "utils.roles.task_agent"
 
 
 def activate() -> None:
-    """In a container, ask the launcher's server on the host."""
-    servers = [json.loads(path.read_bytes()) for path in Path(__file__).parent.glob(SERVERS)]
-    if servers and _MODULE not in sys.modules:
-        sys.meta_path.insert(0, _AfterImport(servers))
+    """In a container. Toolathlon is still at its imports, so wait until it calls `asyncio.run`."""
+
+    def hook_and_run(*args: Any, **kwargs: Any) -> Any:
+        task_agent = getattr(sys.modules.get("utils.roles.task_agent"), "TaskAgent", None)
+        # Where the package itself is installed, it watches in process and needs no server.
+        if task_agent and not hasattr(task_agent, "_earlyeval"):
+            install(task_agent, partial(_connect, servers))
+        return run(*args, **kwargs)
+
+    if servers := [json.loads(path.read_bytes()) for path in Path(__file__).parent.glob(SERVERS)]:
+        run, asyncio.run = asyncio.run, hook_and_run
 
 
-class _AfterImport:
-    """We are loaded in the middle of Toolathlon's imports, too early to import its agent."""
-
-    def __init__(self, servers: list[Json]) -> None:
-        self._servers = servers
-
-    def find_spec(self, name: str, *_: Any) -> Any:
-        if name != _MODULE:
-            return None
-        sys.meta_path.remove(self)
-        spec: Any = find_spec(name)
-        execute = spec.loader.exec_module
-
-        def execute_and_hook(module: Any) -> None:
-            execute(module)
-            # Where the package itself is installed, it watches in process and needs no server.
-            if not hasattr(module.TaskAgent, "_earlyeval"):
-                install(module.TaskAgent, self._connect)
-
-        spec.loader.exec_module = execute_and_hook
-        return spec
-
-    def _connect(self, agent: Any) -> _ServedRun | None:
-        with suppress(Exception):
-            about = describe(agent, [server["launch"] for server in self._servers])
-            task, prompt = about["task_dir"].rpartition("/")[2], agent.task_config.task_str
-            runs = []
-            for server in self._servers:  # each takes only the runs of its own launch
-                client = Client(server["url"], server["token"])
-                runs.append(
-                    run := _ServedRun(client, about, about["run"], task=task, prompt=prompt)
-                )
-                if run.started:
-                    return run
-            return next((run for run in runs if not run.refused), None)
-        print("earlyeval: this run could not be watched, and goes on", file=sys.stderr)
-        return None
+def _connect(servers: list[Json], agent: Any) -> _ServedRun | None:
+    with suppress(Exception):
+        about = describe(agent, [server["launch"] for server in servers])
+        start = {"task": about["task_dir"].rpartition("/")[2], "prompt": agent.task_config.task_str}
+        clients = (Client(server["url"], server["token"]) for server in servers)
+        runs = [_ServedRun(client, about, about["run"], **start) for client in clients]
+        # A server takes only the runs of its own launch. One that was silent may yet answer.
+        return max((run for run in runs if not run.refused), key=lambda run: run.started)
+    print("earlyeval: this run's steps cannot be watched, and it goes on", file=sys.stderr)
+    return None
 
 
 class _ServedRun(RemoteRun):
@@ -162,8 +139,7 @@ async def _save(agent: Any, save_results: Any) -> None:
 
 class _Watcher:
     def __init__(self, agent: Any, link: LocalRun | _ServedRun) -> None:
-        self._agent = agent
-        self._link = link
+        self._agent, self._link = agent, link
         self._response: Any = None
         # Toolathlon's own counts start again after a context reset.
         self._steps = 0

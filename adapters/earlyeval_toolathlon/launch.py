@@ -17,6 +17,7 @@ from earlyeval_toolathlon.hook import SIDECAR
 
 #: Every entry point of Toolathlon imports this file.
 CONFIG = "configs/global_configs.py"
+_AGENT = "utils/roles/task_agent.py"
 
 
 @contextmanager
@@ -28,15 +29,12 @@ def around(command: Sequence[str]) -> Iterator[None]:
         # Under any command: a wrapper script can hide that it starts Toolathlon.
         stack.callback(notes.unlink, missing_ok=True)
         stack.callback(live.collect_noted, notes)
-        if checkout := next(filter(_is_checkout, near), None):
+        # Unlike `Path.is_file`, this does not raise on a folder that we may not read.
+        if checkout := next((at for at in near if os.path.isfile(at / _AGENT)), None):  # noqa: PTH113
             dumps = _check(checkout, command)
             if is_placed(checkout):
                 stack.enter_context(serving(checkout, dumps))
         yield
-
-
-def _is_checkout(folder: Path) -> bool:
-    return os.path.isfile(folder / "utils/roles/task_agent.py")  # noqa: PTH113 (never raises)
 
 
 def is_placed(checkout: Path) -> bool:

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from earlyeval_adapter import Sweep, Watch, hosts
+from earlyeval_adapter.client import Json
 from earlyeval_adapter.runs.files import read_json
 from earlyeval_toolathlon import read
-from earlyeval_toolathlon.hook import SERVERS, SIDECAR, STOPPED, Json, describe, identify, install
+from earlyeval_toolathlon.hook import SERVERS, SIDECAR, STOPPED, describe, identify, install
 
 #: Toolathlon copies `configs/` into each container.
 CLIENT = "configs/earlyeval"

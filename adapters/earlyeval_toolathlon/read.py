@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,11 @@ from typing import Any
 from attrs import evolve
 
 from earlyeval_adapter import Run, Source, Step
+from earlyeval_adapter.client import Json
 from earlyeval_adapter.runs import chat
 from earlyeval_adapter.runs.files import peek, read_json
 from earlyeval_adapter.schema import first_failure
-from earlyeval_toolathlon.hook import SIDECAR, Json
+from earlyeval_toolathlon.hook import SIDECAR
 
 LOG, RESULT, STATUS = "traj_log.json", "eval_res.json", "status.json"
 #: Where `run_parallel.py` writes a task's command, its output and how it ended.
@@ -51,18 +53,14 @@ def find(path: Path) -> Source | None:
     if path.is_dir():
         # Claiming a task's folder keeps its workspace and `legacy_results` from being read.
         named = _TASK_DIR.search(peek(path / LOG) + peek(path / CONSOLE))
-        if not (named or _is_task(path)):
+        known = (path / LOG).is_file() or (path / "legacy_results").is_dir()
+        if not (named or known or b'"preprocess":' in peek(path / STATUS)):
             return None
         task_dir = named[1].decode(errors="replace") if named else f"finalpool/{path.name}"
         return Source(path, sweep_folder(path, task_dir), read_folder)
     if path.suffix != ".json" or path.name in (RESULT, SIDECAR) or not path.is_file():
         return None
     return Source(path, path.parent, read_published) if _PUBLISHED.match(peek(path)) else None
-
-
-def _is_task(folder: Path) -> bool:
-    known = (folder / LOG).is_file() or (folder / "legacy_results").is_dir()
-    return known or b'"preprocess":' in peek(folder / STATUS)
 
 
 def sweep_folder(folder: Path, task_dir: str) -> Path:
@@ -108,12 +106,10 @@ def _read_if_there(path: Path) -> Json:
 
 
 def _ending(console: Path) -> bytes | None:
-    if not console.is_file():
-        return None
-    with console.open("rb") as file:
+    with suppress(OSError), console.open("rb") as file:
         file.seek(max(console.stat().st_size - 1000, 0))
-        found = _ENDING.search(file.read())
-    return found[1] if found else None
+        return found[1] if (found := _ENDING.search(file.read())) else None
+    return None
 
 
 def _run(log: Json, name: str, result: Json, status: Json) -> Run:
@@ -152,22 +148,17 @@ def totals(log: Json, steps: int) -> Json:
         return cost
     if spent.get("total_requests", steps) < steps:
         return {}
-    return cost | {
-        "input_tokens": spent.get("total_input_tokens") or None,
-        "cached_tokens": spent.get("total_cached_input_tokens") or None,
-        "output_tokens": spent.get("total_output_tokens") or None,
-    }
+    names = ("total_input_tokens", "total_cached_input_tokens", "total_output_tokens")
+    return cost | {key: spent.get(name) or None for key, name in zip(TOKENS, names, strict=True)}
 
 
 def _seconds(log: Json) -> float | None:
-    try:
-        began, ended = (
-            datetime.fromisoformat(log[key]) for key in ("initial_run_time", "completion_time")
-        )
-    except (KeyError, TypeError, ValueError):  # null or "unknown" if the agent never began
-        return None
-    # These are local times, so they run backwards when the clocks are changed.
-    return (ended - began).total_seconds() if began <= ended else None
+    times = (log.get("initial_run_time", ""), log.get("completion_time", ""))
+    with suppress(TypeError, ValueError):  # null or "unknown" if the agent never began
+        began, ended = map(datetime.fromisoformat, times)
+        if began <= ended:  # these are local times, which run backwards when the clocks change
+            return (ended - began).total_seconds()
+    return None
 
 
 def step_of(response: chat.Message, replies: Iterable[chat.Message]) -> Step:
@@ -175,7 +166,8 @@ def step_of(response: chat.Message, replies: Iterable[chat.Message]) -> Step:
     results = [_unwrap(chat.text_of(r.get("content"))) for r in replies if r["role"] == "tool"]
     return evolve(
         step,
-        calls=[evolve(call, tool=tool_name(call.tool)) for call in step.calls],
+        # One name for `local-claim_done`, `local_claim_done` and the gateway's `gw_` form.
+        calls=[evolve(c, tool=c.tool.replace("-", "_").removeprefix("gw_")) for c in step.calls],
         observation=chat.join(results),
         exit_code=first_failure([_return_code(result) for result in results]),
         error=any(_ERROR.match(result) for result in results),
@@ -188,11 +180,6 @@ def translate(event: Mapping[str, Any]) -> Step:
     replies = [reply | {"content": _ends(chat.text_of(reply.get("content")))} for reply in replies]
     counts: Json = {key: int(event[key]) for key in TOKENS if event.get(key) is not None}
     return evolve(step_of(response, replies), **counts)
-
-
-def tool_name(name: str) -> str:
-    """One name for `local-claim_done`, `local_claim_done` and the gateway's `gw_` form."""
-    return name.replace("-", "_").removeprefix("gw_")
 
 
 def _ends(result: str) -> str:

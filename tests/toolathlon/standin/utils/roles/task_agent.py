@@ -96,7 +96,10 @@ class TaskAgent:
         self.write("traj_log.json", log)
 
     def play(self):
-        asyncio.run(self.run())
+        async def main():  # as in Toolathlon, `run` is looked up once the loop has begun
+            await self.run()
+
+        asyncio.run(main())
         finished, passed = self.task_status is TaskStatus.SUCCESS, "note 7" in str(self.items)
         self.write("eval_res.json", {"pass": passed if finished else None})
 
