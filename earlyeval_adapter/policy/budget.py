@@ -29,8 +29,11 @@ _MULTIPLES = (1.5, 2, 4, 8)
 #: With no doubt, the odds of a stop are the square of the job's size in units of this many runs.
 #: A smaller job counts as one unit, since a single run is already about 2 points of its score.
 _UNIT = 55
-#: The doubt that a wrong audit adds for good, and that a wholly unexpected outcome adds, in stops.
-_WRONG_AUDIT, _SURPRISE = 2, 6
+#: Doubt is counted in stops. A wholly unexpected outcome adds this much, until it is cleared.
+_SURPRISE = 6
+#: This much is added for good by a wrong audit, and by an upset: an outcome so far from its
+#: forecast that the belief may have swung on it, as it does to "broken" in an outage.
+_LASTING, _UPSET = 2, 0.85
 
 
 def evidence(wrong: int, audits: int, level: float) -> float:
@@ -57,6 +60,7 @@ class Budget:
         self._borne_out: Counter[Verdict] = Counter()
         #: For each unit of doubt, in order, the id after which a run must start to clear it.
         self._doubts: dict[Verdict, list[int]] = {verdict: [] for verdict in VERDICTS}
+        self._upsets: Counter[Verdict] = Counter()
         self._noted: set[int] = set()
         #: Why the breaker tripped. It stays tripped.
         self.tripped = ""
@@ -104,7 +108,7 @@ class Budget:
             return least
         doubts = self._doubts[verdict]
         doubt = len(doubts) - bisect_left(doubts, self._borne_out[verdict])
-        doubt += 1 + _WRONG_AUDIT * self._wrong[verdict]
+        doubt += 1 + _LASTING * (self._wrong[verdict] + self._upsets[verdict])
         size = max(self._planned, self._runs, _UNIT) / _UNIT
         return max(least, doubt / (doubt + size**2))
 
@@ -130,10 +134,12 @@ class Budget:
         elif run.outcome is not None:
             self._noted.add(run.id)
             seen, other = VERDICTS if run.outcome else VERDICTS[::-1]
+            surprise = abs(run.outcome - (run.chance or 0.5))
             # An error that the host counts as a failure is a surprise, but bears nothing out.
             if not run.error:
                 self._borne_out[seen] = max(self._borne_out[seen], run.id)
-            for _ in range(round(_SURPRISE * abs(run.outcome - (run.chance or 0.5)))):
+                self._upsets[seen] += surprise > _UPSET
+            for _ in range(round(_SURPRISE * surprise)):
                 insort(self._doubts[other], run.id)
 
     def _spent(self, more: float = 0.0) -> float:

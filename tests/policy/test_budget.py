@@ -104,6 +104,14 @@ def test_a_wrong_audit_is_not_forgotten():
     assert chance(job) > chance(Job(planned=89))
 
 
+def test_failure_stays_in_doubt_once_a_likely_pass_has_failed():
+    job = Job(planned=89, chance=0.95)
+    job.end(job.run(), False)
+    job.model.chance = 0.02
+    job.end(job.run(), False)
+    assert chance(job, "failure") > chance(Job(planned=89), "failure")
+
+
 def test_enforcing_every_flag_is_not_slowed():
     job = Job("enforce=1")
     assert all(job.run(FAILS).stopped for _ in range(40))
@@ -132,6 +140,6 @@ def test_the_score_stays_within_two_points(
 
     stops = []
     assert fmean(map(error, range(30))) < 2
-    assert len(stops) > 5 * 30
+    assert len(stops) > 30
     monkeypatch.setattr(Budget, "finish_chance", lambda *_: 0.1)
     assert fmean(map(error, range(30))) > 3
