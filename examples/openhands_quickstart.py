@@ -1,9 +1,12 @@
-"""Run one OpenHands conversation twice: alone, then with early stopping.
+"""One small OpenHands sweep, three times: in full, under `sampled` and under `failure-only`.
 
-The conversation and its terminal are real. The model is scripted, so no key is needed.
+The conversations, their tools and the policies are real. The LLM is a script, so no key is
+needed: it passes each SWE-bench Verified task about as often as past agents did.
 """
 
+import json
 import os
+import random
 import tempfile
 from pathlib import Path
 
@@ -17,62 +20,62 @@ os.environ.update(
 )
 
 from openhands.sdk import LLM, Agent, Conversation, Tool
-from openhands.tools.terminal import TerminalTool
+from openhands.tools.file_editor import FileEditorTool
 
-from earlyeval_adapter import Monitor
+from earlyeval_adapter import Monitor, hosts
+from earlyeval_adapter.models.file import load_model
 from earlyeval_adapter.testing.llm import ScriptedLLM, reply, turn
 from earlyeval_openhands import watch
 
-MODEL = "swe-bench-verified"
-TASK = "sympy__sympy-13798"
-STEPS = 20
-# A sweep of one run has no outcomes to warm up on, and no budget of errors to spend.
-DEMO = ["warmup=0", "failure_threshold=0.8", "enforce=1"]
+HISTORY = load_model("swe-bench-verified")
+TASKS = sorted(HISTORY.tasks)[::6]
+PAST, DICE = HISTORY.predictor.belief(), random.Random(0)
+SOLVES = {task for task in TASKS if DICE.random() < PAST.forecast(task).chance}
 
 
-def flounder(request):
-    """An agent that searches and tests in vain, and then gives up."""
-    step = turn(request) + 1
-    if step == STEPS:
-        return reply(None, ("finish", {"message": "I could not fix it."}))
-    command = f"grep -rn unused_{step} ." if step % 2 else f"bash tests/run_{step}.sh"
-    return reply("Let me try something else.", ("terminal", {"command": command}))
+def scripted_model(request):
+    """Writes a fix in its third step, or else looks around for twelve steps and gives up."""
+    job, step = json.loads(request["messages"][1]["content"][0]["text"]), turn(request) + 1
+    solves = job["task"] in SOLVES
+    if step == (4 if solves else 12):
+        return reply(None, ("finish", {"message": "Fixed." if solves else "I could not fix it."}))
+    edit = {"command": "view", "path": f"{job['folder']}/missing_{step}.py"}
+    if solves and step == 3:
+        edit = {"command": "create", "path": f"{job['folder']}/fix.py", "file_text": "pass"}
+    return reply("Let me try this.", ("file_editor", edit))
 
 
-def start(llm, folder):
-    model = LLM(model="openai/gpt-4o", base_url=llm.url, api_key="unused", usage_id="agent")
-    terminal = Tool(name=TerminalTool.name, params={"terminal_type": "subprocess"})
-    conversation = Conversation(
-        Agent(llm=model, tools=[terminal]), workspace=folder, visualizer=None
-    )
-    conversation.send_message("Let latex() take any mul_symbol.")
-    return conversation
+def sweep(policy, scratch):
+    """Returns the monitor, each task's decision and outcome, and the number of model requests."""
+    # `home` keeps the demo out of your own ledger, and each sweep from learning from the last.
+    monitor, results = Monitor(None, policy, sweep="demo", home=scratch / policy), {}
+    with ScriptedLLM(scripted_model) as llm:
+        settings = {"model": "openai/gpt-4o", "base_url": llm.url, "api_key": "unused"}
+        for task in TASKS:
+            folder = scratch / policy / task
+            agent = Agent(llm=LLM(**settings), tools=[Tool(name=FileEditorTool.name)])
+            conversation = Conversation(agent, workspace=folder, visualizer=None)
+            watcher = watch(conversation, monitor, task=task, graded=True)  # the one line to add
+            conversation.send_message(json.dumps({"task": task, "folder": str(folder)}))
+            conversation.run()
+            watcher.grade(passed := (folder / "fix.py").exists())
+            results[task] = watcher.decision, passed
+            conversation.close()
+    return monitor, results, len(llm.requests)
 
 
-def main(folder):
-    print(f"A real OpenHands conversation on {TASK}, with a scripted model in place of an LLM.")
-    print(f"Warm-up and audits are turned off for this demo: {' '.join(DEMO)}.")
-    print("A real sweep stops nothing until 20 of its runs have been graded.\n")
-
-    with ScriptedLLM(flounder) as alone:
-        conversation = start(alone, folder / "alone")
-        conversation.run()
-        conversation.close()
-    print(f"Without early stopping: {len(alone.requests)} model requests")
-
-    with ScriptedLLM(flounder) as watched:
-        conversation = start(watched, folder / "watched")
-        # Early stopping is these two lines. `home` keeps the demo out of your own ledger.
-        monitor = Monitor(MODEL, "failure-only", settings=DEMO, home=folder)
-        watcher = watch(conversation, monitor, task=TASK)
-        conversation.run()
-        conversation.close()
-    print(f"With early stopping:    {len(watched.requests)} model requests\n")
-
-    decision = watcher.decision
-    print(f"Decision: {decision.reason}")
-    print(f"Policy {decision.policy}, model {decision.model}")
-    print(f"Requests saved: {len(alone.requests) - len(watched.requests)} of {len(alone.requests)}")
+def main(scratch):
+    print(f"{len(TASKS)} real OpenHands conversations a sweep, with a scripted LLM.\n", flush=True)
+    _, results, in_full = sweep("off", scratch)
+    true = sum(passed for _, passed in results.values()) / len(TASKS)
+    print(f"In full: the true score is {true:.1%}, for {in_full} requests.", flush=True)
+    for policy in ("sampled", "failure-only"):
+        monitor, results, requests = sweep(policy, scratch)
+        print(f"\nUnder `{policy}`: {requests} requests. The true score is {true:.1%}.")
+        print(*hosts.summary(monitor)[1:], sep="\n")
+        stops = [(task, decision) for task, (decision, _) in results.items() if decision.stop]
+        task, surest = max(stops, key=lambda stop: stop[1].failure)
+        print(f"  For example, {task}: {surest.reason}.", flush=True)
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ from earlyeval_openhands.output import OUTPUT, read_optional
 
 #: Our stamp, in a local conversation's folder.
 STAMP_FILE = "earlyeval.json"
+_SKIPPED = (STAMP_FILE, "base_state.json")
 
 _EXIT_CODE = re.compile(r"\[(?:The c|C)ommand (?:completed|finished) with exit code (\d+)\.?\]")
 _TIME = re.compile(r"\d{10}\.\d+")
@@ -39,7 +40,7 @@ def find(path: Path) -> Source | None:
         if _holds_rows(path):
             sweep = path.parent if path.name == OUTPUT else path
             return Source(path, sweep, _read_output, by_line=True)
-        return Source(path, path.parent, _read_trajectory) if _is_trajectory(path) else None
+        return Source(path, path.parent, _read_v0) if _is_trajectory(path) else None
     # The conversations and completion logs in an output folder repeat the same runs.
     if _holds_rows(path / OUTPUT):
         return Source(path / OUTPUT, path, _read_output, by_line=True)
@@ -47,12 +48,10 @@ def find(path: Path) -> Source | None:
         return Source(path, path, _read_unlisted)
     if path.parent.name == "llm_completions":
         return Source(path, path.parent.parent, _read_completions)
-    if (path / STAMP_FILE).exists() and (path / "base_state.json").exists():
-        return Source(path, path.parent, _read_conversation)
-    if any(path.glob("events/event-*.json")):
+    if any(path.glob("events/event-*.json")) or all((path / name).exists() for name in _SKIPPED):
         return Source(path, path.parent, _read_conversation)
     if _mentions(path / "events" / "0.json", b'"source"'):
-        return Source(path, path.parent, _read_session)
+        return Source(path, path.parent, _read_v0)
     return None
 
 
@@ -60,9 +59,11 @@ def benchmark_of(metadata: Event, runner: str = "") -> str:
     """The dataset's name. SWT-bench may be run from SWE-bench's dataset, but sets other work."""
     dataset = str(metadata.get("dataset") or "")
     mode = str((metadata.get("details") or {}).get("mode"))  # V0's
-    paths = (Path(path).parts for path in (runner, metadata.get("prompt_path") or ""))
-    swt = mode.startswith("swt") or any("swtbench" in parts for parts in paths)
-    return "swt-bench" if swt or "swt-bench" in dataset.lower() else dataset
+    folders = Path(runner).parts + Path(metadata.get("prompt_path") or "").parts
+    if mode.startswith("swt") or "swtbench" in folders or "swt-bench" in dataset.lower():
+        return "swt-bench"
+    # A file of SWE-bench's tasks does not say so in its name.
+    return f"swe-bench:{dataset}" if "swebench" in folders and ".json" in dataset else dataset
 
 
 def _mentions(path: Path, *keys: bytes) -> bool:
@@ -125,7 +126,7 @@ def _graded(run: Run, folder: Path) -> Run:
 def _run_of_row(outcome: Callable[[str], Mark | None], row: Event) -> Run:
     task, result = str(row["instance_id"]), row.get("test_result") or {}
     metrics = row.get("metrics") or {}
-    history = list(_flat(row.get("history") or ()))
+    history = _flat(row.get("history") or ())
     kind = SdkSteps if history and "kind" in history[0] else V0Steps
     reader = kind(events.usage_by_response(metrics))
     steps = reader.read(history)
@@ -147,10 +148,9 @@ def _run_of_row(outcome: Callable[[str], Mark | None], row: Event) -> Run:
     ).stamped(output.stamp_of(row) or getattr(reader, "stamp", None))
 
 
-def _flat(history: Iterable[Any]) -> Iterator[Event]:
+def _flat(history: Iterable[Any]) -> list[Event]:
     """Early releases saved pairs of an action and its observation."""
-    for item in history:
-        yield from item if isinstance(item, list) else [item]
+    return [event for item in history for event in (item if isinstance(item, list) else [item])]
 
 
 def _seconds(history: list[Event]) -> float | None:
@@ -177,22 +177,17 @@ def _read_conversation(folder: Path) -> Iterator[Run]:
     yield _graded(run, folder.parent).stamped(stamp)
 
 
-def _read_session(folder: Path) -> Iterator[Run]:
-    files = (path for path in folder.glob("events/*.json") if path.stem.isdigit())
-    history = map(read_json, sorted(files, key=lambda path: int(path.stem)))
-    yield _v0_run(list(history), folder.name, folder.parent)
-
-
-def _read_trajectory(path: Path) -> Iterator[Run]:
-    yield _v0_run(list(_flat(read_json(path))), path.stem, path.parent)
-
-
-def _v0_run(history: list[Event], name: str, folder: Path) -> Run:
+def _read_v0(path: Path) -> Iterator[Run]:
+    """A trajectory file, or a session's folder."""
+    if path.is_dir():
+        files = (file for file in path.glob("events/*.json") if file.stem.isdigit())
+        name, history = path.name, [*map(read_json, sorted(files, key=lambda f: int(f.stem)))]
+    else:
+        name, history = path.stem, _flat(read_json(path))
     reader = V0Steps()
-    steps = reader.read(history)
-    task = (reader.stamp or {}).get("task") or name
-    run = Run(task=task, run=name, prompt=reader.prompt, steps=steps, seconds=_seconds(history))
-    return _graded(run, folder).stamped(reader.stamp)
+    steps, stamp = reader.read(history), reader.stamp or {}
+    run = Run(task=stamp.get("task") or name, run=name, prompt=reader.prompt, steps=steps)
+    yield _graded(evolve(run, seconds=_seconds(history)), path.parent).stamped(stamp)
 
 
 def _read_completions(folder: Path) -> Iterator[Run]:

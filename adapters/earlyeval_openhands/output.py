@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from glob import escape
 from pathlib import Path
 from typing import Any
 
 from attrs import frozen
 
-from earlyeval_adapter.hosts import InputError, set_aside
+from earlyeval_adapter.hosts import set_aside
 from earlyeval_adapter.runs.files import Span, read_json, replacing
-from earlyeval_adapter.runs.swebench import read_report
+from earlyeval_adapter.runs.swebench import read_report, reports
 from earlyeval_openhands.events import Event
 
 OUTPUT = "output.jsonl"
@@ -27,14 +27,9 @@ _INSTANCE = re.compile(rb'"instance_id":\s*("(?:[^"\\]|\\.)*")')
 _AGENT_FAILED = re.compile(r"stuck|max(imum)?[ _]?(iteration|budget)|ContextWindow", re.IGNORECASE)
 # The graders reuse a result that they find, and a new run would overwrite the rest.
 _FILES_OF_RUN = (
-    "{}",
-    "logs/run_evaluation/*/*/{}",
-    "apptainer_eval/{}",
-    "eval_outputs/{}",
-    "logs/instance_{}.log",
-    "logs/instance_{}.output.log",
-    "conversations/{}.tar.gz",
-    "llm_completions/{}",
+    *("{}", "conversations/{}.tar.gz", "llm_completions/{}"),
+    *("logs/instance_{}.log", "logs/instance_{}.output.log"),
+    *("logs/run_evaluation/*/*/{}", "apptainer_eval/{}", "eval_outputs/{}"),
 )
 
 
@@ -85,11 +80,7 @@ def unlisted(folder: Path) -> Iterator[Line]:
         elif line.instance not in listed:
             found.setdefault(line.instance, []).append(line)
     for attempts in found.values():
-        yield max(reversed(attempts), key=lambda line: _rank(line.row()))
-
-
-def _rank(row: Event) -> tuple[bool, bool]:
-    return bool(row), not row.get("error")
+        yield max(attempts[::-1], key=lambda line: (bool(row := line.row()), not row.get("error")))
 
 
 def stamp_of(row: Event) -> dict[str, Any]:
@@ -130,7 +121,8 @@ def reopen(folder: Path, runs: Iterable[str]) -> None:
     names = set(runs)
     patterns = (pattern.format(escape(name)) for name in names for pattern in _FILES_OF_RUN)
     files = {path for pattern in patterns for path in folder.glob(pattern)}
-    files |= {path for path in folder.glob("*.json") if _grades_any(path, names)}
+    # These reports have graded the runs' empty or half-done patches.
+    files |= {path for path in reports(folder) if names & read_report(path).keys()}
     tables = {line.path for line in lines(*folder.glob("output*.jsonl")) if line.instance in names}
     if not (files or tables):
         return
@@ -139,11 +131,3 @@ def reopen(folder: Path, runs: Iterable[str]) -> None:
         with replacing(path) as kept, path.open("rb") as old, replacing(aside / path.name) as moved:
             for line, text in zip(lines(path), old, strict=True):
                 (moved if line.instance in names else kept).write(text)
-
-
-def _grades_any(path: Path, names: Collection[str]) -> bool:
-    """Whether this is a report that graded their empty or half-done patches."""
-    try:
-        return any(name in names for name in read_report(path))
-    except InputError:
-        return False

@@ -6,13 +6,14 @@ from typing import Any
 import pytest
 
 from earlyeval_adapter import Monitor
-from earlyeval_adapter.replay.simulate import Conditions, Entry, simulate
+from earlyeval_adapter.replay.simulate import Conditions, ScoredRun, simulate
 from earlyeval_adapter.runs.read import read_sweeps
 from earlyeval_adapter.testing.llm import ScriptedLLM, reply
 from earlyeval_openhands import watch
 from tests.openhands import support
 
 support.need_sdk()
+pytestmark = pytest.mark.slow
 
 from openhands.sdk import LLM, Agent, Conversation, Tool  # noqa: E402
 from openhands.sdk.tool import Action, Observation, ToolDefinition, ToolExecutor, register_tool  # noqa: E402
@@ -66,8 +67,9 @@ register_tool("recorded", RecordedTool)
 def replayed(run, monitor):
     predictor = monitor.model.predictor
     readings = predictor.reader(run.task).read(predictor.encoder(run.prompt)(run.steps))
-    entry = Entry(run, readings)
-    (played,) = simulate([entry], predictor, monitor.policy, Conditions())
+    (played,) = simulate(
+        [ScoredRun(run, readings=readings)], predictor, monitor.policy, Conditions()
+    )
     return played
 
 
@@ -95,19 +97,19 @@ def live(run, monitor, folder):
 
 def test_live_and_replay_stop_at_the_same_step_with_the_same_scores(corpus, tmp_path):
     logs = sorted((corpus / "swe-bench/openhands_claude-3.5-sonnet/llm_completions").iterdir())
-    (sweep,) = read_sweeps(logs[:: len(logs) // (5 * support.TRIALS)], lambda run: run)
+    (sweep,) = read_sweeps(logs[:: len(logs) // (10 * support.TRIALS)], lambda run: run)
     stops = []
     for number, (_, run) in enumerate(sweep.runs):
         settings = [*SETTINGS, f"min_step={3 + number % 15}"]  # so that stops fall at many steps
-        monitor = Monitor(MODEL, "dual", settings=settings, sweep=run.task)
+        monitor = Monitor(MODEL, "dual", settings=settings, home=tmp_path / run.task)
         played = replayed(run, monitor)
         decisions, sent = live(run, monitor, tmp_path)
         steps, last = played.record.usage.steps, decisions[-1]
         assert (last.stop, last.step, sent) == (played.record.stopped, steps, steps), run.task
         # A finished run's last step is never judged, and the SDK's finish tool is not V0's.
         judged = steps if last.stop else steps - 1
-        for head in ("success", "failure"):
-            expected = getattr(played.scores, head)[:judged].tolist()
+        for column, head in enumerate(("success", "failure")):
+            expected = [scores[column] for scores in played.judge.scores[:judged]]
             scores = [getattr(decision, head) for decision in decisions[:judged]]
             assert scores == pytest.approx(expected), run.task
         stops.append(steps if last.stop else None)

@@ -114,8 +114,9 @@ def test_v0s_evaluation_scripts_with_two_processes(model, tmp_path):
     assert json.loads((tmp_path / "out/output.jsonl").read_text())["test_result"]["earlyeval"]
 
 
-@sdk
-def test_the_quickstart_saves_requests(tmp_path):
+@pytest.mark.skipif(support.release("openhands-sdk") < (1, 73), reason="one release is enough")
+def test_the_quickstart_skips_stops_and_scores(tmp_path):
     printed = python(ROOT / "examples/openhands_quickstart.py", cwd=tmp_path).stdout
-    assert "scripted" in printed and "Warm-up" in printed
-    assert re.search(r"Requests saved: [1-9]", printed), printed
+    full, sampled, stopping = map(int, re.findall(r"(\d+) requests", printed))
+    assert sampled < stopping < full
+    assert re.search(r"(?s)95% interval.*; skipped\..*95% interval.*step \d+.*; stopped\.", printed)

@@ -201,6 +201,7 @@ def test_the_hosts_totals_count_requests_that_are_no_step(tmp_path):
     [
         ({"prompt_path": "/x/benchmarks/swebench/prompts/default.j2"}, "SWE-bench_Verified"),
         ({"prompt_path": "/x/benchmarks/swtbench/prompts/default.j2"}, "swt-bench"),
+        ({"prompt_path": "/x/swebench/a.j2", "dataset": "own.jsonl"}, "swe-bench:own.jsonl"),
         ({"details": {"mode": "swt-ci"}}, "swt-bench"),
         ({"dataset": "eth-sri/SWT-bench_Verified_bm25_27k_zsp"}, "swt-bench"),
     ],
