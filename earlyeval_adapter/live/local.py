@@ -8,7 +8,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from attrs import evolve
+from attrs import Factory, define, evolve
 
 from earlyeval_adapter.errors import SetupError
 from earlyeval_adapter.ledger import memory
@@ -67,6 +67,15 @@ def _warm_up(model: Model) -> None:
             os.environ.pop(name, None)
 
 
+@define
+class Shared:
+    """What a job's folders have in common in one process. There may be a folder for each task."""
+
+    job: _Job | None = None
+    #: The topics that have been warned of.
+    said: set[str] = Factory(set)
+
+
 class LocalSweep:
     def __init__(
         self,
@@ -77,6 +86,7 @@ class LocalSweep:
         *,
         tasks: Sequence[str],
         graded: bool,
+        shared: Shared,
     ) -> None:
         self.ledger = ledger
         self.policy = policy
@@ -84,16 +94,15 @@ class LocalSweep:
         self._pinned = pinned
         self._tasks = tasks
         self._graded = graded
-        self._job: _Job | None = None
+        self._shared = shared
         self._impatient_until = 0.0
-        self._said: set[str] = set()
         if ledger.home.disabled:
             self._say("disabled", "stopping is disabled. `earlyeval enable` turns it on")
 
     @property
     def id(self) -> str:
-        if self._job:
-            return self._job.sweep.id
+        if self._shared.job:
+            return self._shared.job.sweep.id
         with suppress(SetupError):
             if job := current_job(self.ledger, self.opening)[0]:
                 return job.id
@@ -153,7 +162,8 @@ class LocalSweep:
 
     def job_of(self, run: RunRecord) -> _Job:
         """The run's job, with the history that knows its task."""
-        job = self._job if self._job and self._job.sweep.id == run.sweep else None
+        last = self._shared.job
+        job = last if last and last.sweep.id == run.sweep else None
         if job and (self._pinned or job.model.task_status(run.task, None) == "known"):
             return job
         with self.ledger.transaction():
@@ -167,7 +177,7 @@ class LocalSweep:
             with self.ledger.transaction():
                 sweep = evolve(self.ledger.sweep(sweep.id) or sweep, model=model.id)
                 self.ledger.save_sweep(sweep)
-            job = self._job = _Job(self.ledger, sweep, self.policy, model, self._tasks)
+            job = self._shared.job = _Job(self.ledger, sweep, self.policy, model, self._tasks)
         return job
 
     def explain_hold(self, run: RunRecord, state: SweepState[object], *, steps: bool) -> None:
@@ -195,10 +205,10 @@ class LocalSweep:
             return evolve(sweep, model_source=self.opening.job.model_source, learned_from=())
         if sweep.model_source and sweep.model_source not in bundled_models():
             sweep = evolve(sweep, model_source="")  # an earlier launch pinned a file
-        return memory.with_history(self.ledger, sweep, run, () if self._job else self._tasks)
+        return memory.with_history(self.ledger, sweep, run, () if self._shared.job else self._tasks)
 
     def _check_breaker(self) -> None:
-        if (job := self._job) is None or job.sweep.tripped:
+        if (job := self._shared.job) is None or job.sweep.tripped:
             return
         job.sync()
         if tripped := job.state.budget.check_breaker():
@@ -207,8 +217,8 @@ class LocalSweep:
             self._say("breaker", f"this job stops no more runs: {tripped}")
 
     def _say(self, topic: str, message: str) -> None:
-        if topic not in self._said:
-            self._said.add(topic)
+        if topic not in self._shared.said:
+            self._shared.said.add(topic)
             log.warning(message)
 
 

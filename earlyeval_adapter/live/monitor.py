@@ -19,7 +19,7 @@ from earlyeval_adapter.ledger.jobs import Opening
 from earlyeval_adapter.ledger.marker import mark
 from earlyeval_adapter.ledger.store import Ledger
 from earlyeval_adapter.live.guard import Guard
-from earlyeval_adapter.live.local import LocalSweep
+from earlyeval_adapter.live.local import LocalSweep, Shared
 from earlyeval_adapter.live.remote import Connection, ServedSweep
 from earlyeval_adapter.live.sweep import Sweep
 from earlyeval_adapter.models.file import Model, load_model
@@ -77,6 +77,7 @@ class Monitor:
         self.model: Model | None = None
         self.model_source = self.baseline = ""
         self._opened: dict[tuple[str, str], Sweep] = {}
+        self._shared: dict[tuple[str, str], Shared] = {}
         self.connection = Connection(server, token or variable("token").strip()) if server else None
         self._began = time.time()
         self._renames = "sweep" in given
@@ -213,7 +214,10 @@ class Monitor:
             opened=time.time(),
         )
         opening, graded = evolve(opening, job=job), graded or bool(grader)
-        return LocalSweep(self.ledger, self.policy, self.model, opening, tasks=tasks, graded=graded)
+        shared = self._shared.setdefault((job.key, opening.member), Shared())
+        return LocalSweep(
+            self.ledger, self.policy, self.model, opening, tasks=tasks, graded=graded, shared=shared
+        )
 
 
 def job_key(identity: list[str], host: str, config: Mapping[str, object] | None) -> str:

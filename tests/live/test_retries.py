@@ -48,3 +48,11 @@ def test_runs_that_name_no_task_may_differ_in_their_prompts():
     for prompt in ("Fix this", "Fix that"):
         monitor.sweep().watch(prompt=prompt).end()
     assert len(only_job(monitor)) == 2
+
+
+def test_a_folder_for_each_task_is_one_job_with_one_warning(tmp_path, caplog):
+    monitor = Monitor(None, "failure-only")
+    for task in ("first", "second", "third"):
+        monitor.sweep(folder=tmp_path / task, part=True).watch(task).end()
+    assert len(only_job(monitor)) == 3
+    assert caplog.text.count("has no history") == 1
