@@ -70,7 +70,7 @@ def test_odd_runs_get_the_same_draws_everywhere(named, seed, synthetic_model, tm
     local, server = (Monitor(synthetic_model, policy, home=tmp_path / name) for name in "ab")
     with remote(server) as served:
         for monitor in (local, served):
-            sweep = monitor.sweep("new")
+            sweep = monitor.sweep("new", tasks=sorted(run.task for run in runs))
             for played in replayed:
                 play(sweep, by_name[played.record.run], seen)
             assert draws(sweep.records()) == expected

@@ -61,4 +61,4 @@ def test_a_series_opens_with_a_score_for_each_job_and_all_its_audits(path, audit
     [report] = json.loads(output)["sweeps"]
     assert report["jobs"][0]["score"]["with_verdicts"] == pytest.approx(100 / 12)
     assert [job["counts"]["runs"] for job in report["jobs"]] == [12, 12]
-    assert report["gate"]["audits"] >= audits
+    assert report["gate"]["directions"][0]["audits"] == audits
