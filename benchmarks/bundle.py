@@ -28,10 +28,11 @@ MODELS = {
 }
 
 
-def _stops(folds: list[Fold], policy: str) -> dict[str, float]:
+def _stops(folds: list[Fold], policy: str) -> dict[str, object]:
     loaded = load_policy(policy)
     seeds = [figures([f.play(loaded, Conditions(seed=seed)) for f in folds]) for seed in range(3)]
-    return {k: round(fmean(seed[k] for seed in seeds), 2) for k in ("steps_saved", "wrong_per_100")}
+    keys = "steps_saved", "wrong_per_100"
+    return {"labels": "live"} | {key: round(fmean(seed[key] for seed in seeds), 2) for key in keys}
 
 
 @click.command(help=__doc__)

@@ -5,10 +5,8 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from benchmarks import checks
-from benchmarks.corpus import CASES, ORDERS, pass_rate, pooled, replays
+from benchmarks.corpus import agents, measure
 from earlyeval_adapter.cli import main
-from earlyeval_adapter.replay.folds import leave_out
 
 #: Sweeps, runs, passes and steps, as a separate reader counted them.
 COUNTS = {
@@ -31,14 +29,10 @@ def test_inspect_reads_every_run(corpus, folder):
     assert not any(sweep["skipped"] for sweep in sweeps)
 
 
-@pytest.mark.parametrize(("name", "saved"), [("swe-bench", 22), ("toolathlon", 10)])
-def test_dual_saves_steps_and_shows_worse_and_better_agents(corpus, name, saved):
-    [case] = [case for case in CASES if case.name == name]
-    folds = leave_out(case.sweeps(corpus), case.trainer(corpus))
-    for order in ORDERS:
-        point = pooled(replays(folds, "dual", case.labels, order))
-        assert point.steps_saved >= saved
-        assert point.wrong_per_100 <= 1.2
-    strongest = max(checks.large(folds), key=pass_rate)
-    assert checks.broken(strongest, "live", start=50) < 3
-    assert checks.gain_shown(strongest) >= 70
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "unit"), [("terminal-bench-2", "seconds"), ("gaia", "cost")])
+def test_sampled_beats_a_random_half_on_agents_that_it_has_not_seen(corpus, name, unit):
+    found = measure(agents(corpus, name), 100, unit=unit)
+    assert found.mean("saved") >= 47
+    assert found.error < 0.85 * found.mean("random_subset")
+    assert found.mean("covered") >= 0.9

@@ -116,7 +116,7 @@ def test_a_model_edited_with_a_zip_tool_is_refused(model, tmp_path):
 
 @pytest.mark.parametrize("command", ["run", "replay", "train"])
 def test_a_model_of_a_later_format_gets_one_message(command, cli, model, tmp_path):
-    later = json.dumps({"format": 2, "layout": "new"})
+    later = json.dumps({"format": 99, "layout": "new"})
     path = repacked(model, tmp_path / "m", lambda name, data: later if "manifest" in name else data)
     logs = write(tmp_path / "s", samples()["common"])
     words = {
@@ -124,4 +124,4 @@ def test_a_model_of_a_later_format_gets_one_message(command, cli, model, tmp_pat
         "replay": [logs, "--model", path],
         "train": [logs, "--from", path, "-o", tmp_path / "new"],
     }
-    assert f"{path}: format 2, but this release" in cli(command, *words[command]).stderr
+    assert f"{path}: format 99, but this release" in cli(command, *words[command]).stderr

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -9,8 +10,10 @@ from click.testing import CliRunner
 
 from earlyeval_adapter import Monitor, load_policy
 from earlyeval_adapter.cli import main
+from earlyeval_adapter.models.file import load_model
 from earlyeval_adapter.runs.common import to_json
 from earlyeval_adapter.runs.read import read_sweeps
+from earlyeval_adapter.text import digest
 
 FIRST = Path(__file__).parent / "1"
 
@@ -40,6 +43,30 @@ def test_a_model_gives_the_scores_that_it_gave(id, scores):
     watch.catch_up(run.steps)
     assert watch.decision.model == id
     assert (watch.decision.success, watch.decision.failure) == pytest.approx(scores, abs=1e-4)
+
+
+def test_a_model_of_format_2_gives_the_forecast_that_it_gave():
+    model = load_model(FIRST.parent / "2/default.model")
+    found = model.predictor.belief().forecast("task-30")
+    assert (model.id, model.predictor.head is None) == ("default+90c18968857f", False)
+    expected = pytest.approx((0.61925, 0.97931, 14.50427), abs=1e-4)
+    assert (found.chance, found.cost, found.steps) == expected
+
+
+def test_an_old_models_tasks_are_found_under_todays_keys(tmp_path):
+    with zipfile.ZipFile(FIRST / "default.model") as old:
+        parts = {name: old.read(name) for name in old.namelist() if name != "manifest.json"}
+    for name in ("about.json", "default.json"):
+        parts[name] = parts[name].replace(b'"task-', b'"Task-')
+    manifest = {"format": 1, "parts": {name: digest(data) for name, data in parts.items()}}
+    with zipfile.ZipFile(tmp_path / "m", "w") as new:
+        for name, data in {**parts, "manifest.json": json.dumps(manifest)}.items():
+            new.writestr(name, data)
+    renamed, stored = load_model(tmp_path / "m"), load_model(FIRST / "default.model")
+    assert renamed.task_status("Task-03", None) == "known"
+    assert renamed.predictor.belief().forecast("Task-03") == stored.predictor.belief().forecast(
+        "task-03"
+    )
 
 
 def test_a_ledger_reports_and_its_sweep_continues(home):
