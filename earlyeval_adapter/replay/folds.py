@@ -20,8 +20,8 @@ Sweep = SavedSweep[EncodedRun]
 _Counts = Mapping[str, tuple[int, int]]
 #: The most models to train where there are steps. Heads take seconds to fit, and history far less.
 _MOST_WITH_HEADS = 12
-#: Two agents rarely agree on every task, over this many passes and as many failures. By judgement.
-_TELLING = 10
+#: Two agents rarely agree on every task, once passes times failures reach this. By judgement.
+_TELLING = 150
 
 
 @frozen
@@ -149,6 +149,6 @@ def _copies(name: str, own: _Counts, others: Mapping[str, _Counts]) -> set[str]:
     for other, theirs in others.items():
         if other != name and all(theirs.get(task, own[task]) == own[task] for task in own):
             passes, runs = (sum(own[task][at] for task in own if task in theirs) for at in (0, 1))
-            if min(passes, runs - passes) >= _TELLING:
+            if passes * (runs - passes) >= _TELLING:
                 found.add(other)
     return found if len(found) <= max(1, (len(others) - 1) / 2) else set()

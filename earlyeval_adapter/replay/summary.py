@@ -58,7 +58,7 @@ class OverSeeds:
     #: The means of a play.
     stops: float
     savings: Savings
-    #: Percent of cost, or else of time, steps or runs.
+    #: Percent of cost, or else of time, tokens, steps or runs.
     saved: Spread
     #: None without outcomes.
     error: Error | None
@@ -215,7 +215,7 @@ def _play(replayed: Sequence[ReplayedRun], policy: Policy) -> _Play:
 def _percent_saved(folds: Sequence[Fold], plays: Sequence[_Play]) -> float:
     """Of one play of each fold."""
     savings = pool([play.savings for play in plays])
-    share = savings.cost or savings.seconds or savings.steps
+    share = savings.cost or savings.seconds or savings.work[1]
     if share.total:
         return share.percent
     return 100 * sum(play.stops for play in plays) / sum(len(fold.runs) for fold in folds)

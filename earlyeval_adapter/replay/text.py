@@ -32,7 +32,7 @@ def answer(summary: Summary) -> Iterator[str]:
         yield from [] if policy.spend else [_HINT]
         return
     savings, spread = found.savings, found.saved
-    measured = savings.cost or savings.seconds or savings.steps.total
+    measured = savings.cost or savings.seconds or savings.work[1].total
     amount = saved(savings) if measured else f"{spread.mean:.0f}% of the runs"
     who = f"Policy {policy.name}" if policy.enforce else "Stopping at every flag"
     off = f", with the score off by {error.points.mean:.2f} points on average" if error else ""

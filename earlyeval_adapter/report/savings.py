@@ -42,6 +42,15 @@ class Savings:
     #: Some token counts come from the length of the text.
     tokens_estimated: bool
 
+    @property
+    def work(self) -> tuple[str, Share]:
+        """Tokens, or else steps: what a policy goes by where there is no cost or time."""
+        kinds = self.input_tokens, self.cached_tokens, self.output_tokens
+        saved, total = sum(kind.saved for kind in kinds), sum(kind.total for kind in kinds)
+        return (
+            ("tokens", Share(saved, total, 100 * saved / total)) if total else ("steps", self.steps)
+        )
+
 
 def measured(pairs: Iterable[tuple[Usage, Usage]]) -> Savings:
     """From each run's usage up to where it stops (`Usage()` for a skip), and up to its own end."""

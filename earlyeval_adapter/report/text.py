@@ -27,13 +27,13 @@ def span(ends: tuple[float, float]) -> str:
 
 
 def saved(savings: Savings) -> str:
-    """Money and time, or else steps: "$4.10 of $8.00 (51%) and 2.0 agent hours (48%)"."""
-    cost, seconds, steps = savings.cost, savings.seconds, savings.steps
+    """Money and time, or else work: "$4.10 of $8.00 (51%) and 2.0 agent hours (48%)"."""
+    cost, seconds, (unit, work) = savings.cost, savings.seconds, savings.work
     parts = []
     if cost:
         parts.append(f"{dollars(cost.saved)} of {dollars(cost.total)} ({cost.percent:.0f}%)")
-    elif steps.total or not seconds:
-        parts.append(f"{steps.saved:,.0f} of {steps.total:,.0f} steps ({steps.percent:.0f}%)")
+    elif work.total or not seconds:
+        parts.append(f"{work.saved:,.0f} of {work.total:,.0f} {unit} ({work.percent:.0f}%)")
     if seconds:
         parts.append(f"{duration(seconds.saved)} ({seconds.percent:.0f}%)")
     return " and ".join(parts)

@@ -112,6 +112,11 @@ def test_a_shadow_stops_nothing_and_leads_with_what_its_flags_would_save(logs, m
     assert "stops nothing" in last
 
 
+def test_without_costs_it_counts_tokens_as_the_policy_does(tmp_path, model):
+    logs = write_sweep(tmp_path / "runs.jsonl", "s", EASY, steps=[STEP | {"cost": None}])
+    assert "of 80,800 tokens" in replay(logs, "--model", model, "--policy=sampled").stdout
+
+
 def test_a_gain_that_stopping_hides_shows_in_the_ranking(tmp_path, model):
     logs = write_sweep(tmp_path / "runs.jsonl", "better", EASY + HARD[:12] + EVEN[:9])
     write_sweep(logs, "usual", EASY + EVEN[:10])
