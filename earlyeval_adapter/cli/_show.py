@@ -50,7 +50,8 @@ def say(lines: Iterable[str], *, lead: bool = False) -> None:
 
 
 def show_table(table: Table, *, shorten: bool = False) -> None:
-    rows = table.rows[:_MOST_ROWS] if shorten else table.rows
+    if not (rows := table.rows[:_MOST_ROWS] if shorten else table.rows):
+        return
     say(["", table.title])
     # On two lines, the headers of figures leave more room for names.
     stacked = ["\n".join(header.rsplit(" ", 1)) for header in table.headers[table.left :]]

@@ -9,28 +9,19 @@ from itertools import groupby, pairwise
 from attrs import frozen
 
 Pair = tuple[float, float]
-
-#: The plotting area, in the units of the SVG.
-WIDTH, HEIGHT = 420, 230
-_RULES = {"model": ("model", "This predictor"), "history": ("history", "History alone")}
-_RULES["step_cap"] = ("cap", "Step cap")
+_RULES = {"model": "This predictor", "history": "History alone", "step_cap": "Step cap"}
 
 
 @frozen
 class Axis:
     title: str
-    #: From a value to its place, from 0 to 1.
-    place: Callable[[float], float]
-    ticks: Sequence[tuple[float, str]]
-    end: float
+    ticks: Sequence[float]
+    unit: str = "%"
+    scale: Callable[[float], float] = float
 
-
-@frozen
-class Dot:
-    x: float
-    y: float
-    radius: float
-    tip: str
+    def place(self, value: float, length: int) -> float:
+        start, end = self.scale(self.ticks[0]), self.scale(self.ticks[-1])
+        return round(length * (self.scale(value) - start) / (end - start), 1)
 
 
 @frozen
@@ -38,35 +29,19 @@ class Series:
     #: A class of the style sheet.
     kind: str
     label: str
-    path: str = ""
-    dots: Sequence[Dot] = ()
+    line: Sequence[Pair] = ()
+    #: Each with its radius.
+    dots: Sequence[tuple[float, float, float]] = ()
 
 
-@frozen
-class Plot:
-    x: Axis
-    y: Axis
-    series: Sequence[Series]
+Plot = tuple[Axis, Axis, list[Series]]
 
 
-def linear(title: str, most: float, unit: str = "") -> Axis:
+def _round_ticks(most: float) -> list[float]:
     """From zero to a round number that is at least `most`."""
     power = 10 ** math.floor(math.log10(most / 5))
     step = next(power * size for size in (1, 2, 5, 10) if 6 * power * size >= most)
-    values = [step * number for number in range(math.ceil(most / step) + 1)]
-    ticks = [(value / values[-1], f"{value:g}{unit}") for value in values]
-    return Axis(title, lambda value: value / values[-1], ticks, values[-1])
-
-
-def odds(title: str, least: float) -> Axis:
-    """Percentages by their log-odds, which spreads out the ends, where flags are raised."""
-    values = (50, 75, 90, 97, 99, 99.9) if least >= 50 else (0.1, 1, 10, 50, 90, 99, 99.9)
-    start = _by_odds(values[0])
-
-    def place(value: float) -> float:
-        return (_by_odds(value) - start) / (1 - start)
-
-    return Axis(title, place, [(place(value), f"{value}%") for value in values], 100)
+    return [step * number for number in range(math.ceil(most / step) + 1)]
 
 
 def _by_odds(percent: float) -> float:
@@ -77,12 +52,10 @@ def _by_odds(percent: float) -> float:
 
 def tradeoff(curves: Mapping[str, Iterable[Pair]], own: Pair) -> Plot:
     """Steps saved against wrong per 100: a staircase for each rule, and the policy's point."""
-    x = linear("Wrong per 100 runs", max(3, 1.25 * own[0]))
-    stairs = {name: _staircase(points, x.end) for name, points in curves.items()}
-    y = linear("Steps saved", max(5, own[1], *(points[-1][1] for points in stairs.values())), "%")
-    series = [Series(*_RULES[name], _path(x, y, points)) for name, points in stairs.items()]
-    tip = f"{own[1]:.1f}% of steps at {own[0]:.2f} wrong per 100"
-    return Plot(x, y, [*series, Series("own", "The policy", dots=[Dot(*_at(x, y, own), 6, tip)])])
+    x = Axis("Wrong per 100 runs", _round_ticks(max(3, 1.25 * own[0])), "")
+    series = [Series(key, _RULES[key], _staircase(curves[key], x.ticks[-1])) for key in curves]
+    y = Axis("Steps saved", _round_ticks(max(5, own[1], *(rule.line[-1][1] for rule in series))))
+    return x, y, [*series, Series("own", "The policy", dots=[(*own, 6)])]
 
 
 def _staircase(points: Iterable[Pair], end: float) -> list[Pair]:
@@ -94,30 +67,17 @@ def _staircase(points: Iterable[Pair], end: float) -> list[Pair]:
     return [*corners, (end, corners[-1][1])]
 
 
-def reliability(named: Mapping[str, Sequence[Mapping[str, float]]]) -> Plot:
-    """Each head's bins: its score, how often that came true, and the number of runs."""
-    heads = {head: [[*each.values()] for each in bins] for head, bins in named.items()}
-    least = min((min(said, seen) for bins in heads.values() for said, seen, _ in bins), default=50)
-    x, y = odds("The model's score", least), odds("How often it came true", least)
-    most = max((runs for bins in heads.values() for *_, runs in bins), default=1)
-    series = [Series("ideal", "Perfect", f"M0,{HEIGHT} {WIDTH},0")]
+def reliability(heads: Mapping[str, Sequence[Mapping[str, float]]]) -> Plot:
+    """Each head's bins, by log-odds, which spreads out the end where flags are raised."""
+    every = [each for bins in heads.values() for each in bins]
+    most, least = max(each["runs"] for each in every), min(each["observed"] for each in every)
+    ticks = (50, 75, 90, 97, 99, 99.9) if least >= 50 else (0.1, 1, 10, 50, 90, 99, 99.9)
+    series = [Series("ideal", "Perfect", [(tick, tick) for tick in ticks])]
     for head, bins in heads.items():
-        dots = [
-            Dot(*_at(x, y, (said, seen)), round(2 + 5 * math.sqrt(runs / most), 1), tip)
-            for said, seen, runs in bins
-            for tip in [f"Said {said:.1f}%, saw {seen:.1f}%, in {runs:,.0f} runs"]
-        ]
-        path = _path(x, y, [(said, seen) for said, seen, _ in bins])
-        series.append(Series(head, head.capitalize(), path, dots))
-    return Plot(x, y, series)
-
-
-def _at(x: Axis, y: Axis, point: Pair) -> Pair:
-    return round(WIDTH * x.place(point[0]), 1), round(HEIGHT * (1 - y.place(point[1])), 1)
-
-
-def _path(x: Axis, y: Axis, points: Sequence[Pair]) -> str:
-    return "M" + " ".join("{:g},{:g}".format(*_at(x, y, p)) for p in points) if points else ""
+        dots = [(b["predicted"], b["observed"], 2 + 5 * math.sqrt(b["runs"] / most)) for b in bins]
+        series.append(Series(head, head.capitalize(), [dot[:2] for dot in dots], dots))
+    x, y = (Axis(title, ticks, scale=_by_odds) for title in ("Predicted", "Came true"))
+    return x, y, series
 
 
 def trace(scores: Iterable[float]) -> str:

@@ -10,7 +10,7 @@ from typing import Literal
 
 from attrs import evolve, frozen
 
-from earlyeval_adapter.records import Draw, RunRecord
+from earlyeval_adapter.records import Draw, RunRecord, SweepRecord
 from earlyeval_adapter.report.estimate import Credit, credit_runs, draw_variance
 from earlyeval_adapter.report.score import score
 from earlyeval_adapter.schema import Run, task_key
@@ -80,7 +80,7 @@ class Comparison:
     paired_interval: tuple[float, float] | None = None
     #: The interval with errors left out, if some were counted as failures.
     without_errors: tuple[float, float] | None = None
-    #: Tasks with outcomes on both sides whose pass rates differ, the largest loss first.
+    #: Tasks with outcomes on both sides whose pass rates differ, the largest changes first.
     changed: Sequence[Change] = ()
     #: The cheapest way to settle it, and about how many runs that takes.
     remedy: Remedy | None = None
@@ -134,7 +134,7 @@ def compare(
         interval=gap.interval,
         paired_interval=_finished(gap, sum(gap.drawn)).interval,
         without_errors=clean.interval if clean and clean is not gap else None,
-        changed=sorted(_changes(tasks), key=lambda change: change.gain),
+        changed=sorted(_changes(tasks), key=lambda change: (-abs(change.gain), change.gain)),
     )
 
 
@@ -235,22 +235,21 @@ def _changes(tasks: _Tasks) -> Iterator[Change]:
             yield Change(task[1][0].run.task, (sum(old), len(old)), (sum(new), len(new)))
 
 
-def comparison_lines(found: Comparison, first: str, second: str) -> Iterator[str]:
+def comparison_lines(old: SweepRecord, new: SweepRecord, found: Comparison) -> Iterator[str]:
     """The answer, the difference, and what to do if it is undecided."""
+    first, second = (f"job {job.id}" if old.name == new.name else job.name for job in (old, new))
     margin = f"{found.margin:g} point{'' if found.margin == 1 else 's'}"
-    if found.result == "disjoint":
-        yield f"Undecided: {first} and {second} have {plural(found.tasks, 'task')} in common."
-    elif found.result == "ungraded":
-        yield f"Undecided: too many runs of {first} or {second} have no grade yet."
-    elif found.remedy == "rerun-errors":
-        yield "Undecided: runs were lost to errors, and the rest do not show a worse agent."
-    else:
-        yield {
-            "worse": f"{second} is worse than {first}.",
-            "better": f"{second} is better than {first}.",
-            "not worse": f"{second} is not worse than {first} by more than {margin}.",
-            "undecided": f"Undecided: {second} may be worse than {first} by more than {margin}.",
-        }[found.decision]
+    yield {
+        "disjoint": f"Undecided: {first} and {second} share {plural(found.tasks, 'task')}.",
+        "grade": f"Undecided: some runs of {first} or {second} have no grade yet.",
+        "rerun-errors": "Undecided: runs were lost to errors, and the rest show no worse agent.",
+        "worse": f"Worse: {second} scores below {first}.",
+        "better": f"Better: {second} scores above {first}.",
+        "not worse": f"Not worse: {second} is not below {first} by more than {margin}.",
+    }.get(
+        found.remedy or ("disjoint" if found.result == "disjoint" else found.decision),
+        f"Undecided: {second} may be below {first} by more than {margin}.",
+    )
     if found.interval:
         yield (
             f"The difference is {found.difference:+.1f} points (95% interval "

@@ -49,7 +49,10 @@ def drivers(pushes: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {push:+.2f}" for name, push in pushes.items() if round(push, 2))
 
 
-def savings_table(title: str, savings: Savings) -> Table:
+def savings_table(report: Report) -> Table:
+    title = "Saved" if report.savings else "What stopping every flagged run would save"
+    if not (savings := report.savings or report.would_save):
+        return Table(title, [], [])
     whole = "{:,.0f}".format
     measures = [
         ("Cost", savings.cost, dollars),
@@ -64,11 +67,7 @@ def savings_table(title: str, savings: Savings) -> Table:
         for name, share, written in measures
         if share and share.total
     ]
-    notes = {
-        "Estimated from the runs that finished.": savings.estimated,
-        "Some token counts are estimated from the length of the text.": savings.tokens_estimated,
-    }
-    note = " ".join(note for note, applies in notes.items() if applies)
+    note = "Some token counts are estimated from the length of the text." * savings.tokens_estimated
     return Table(title, ["", "Saved", "Full sweep", "Share"], rows, note=note)
 
 
@@ -76,10 +75,10 @@ def when(time: float) -> str:
     return f"{datetime.fromtimestamp(time):%F %R}"
 
 
-def keyed(title: str, rows: Sequence[Mapping[str, object]], left: int = 1, note: str = "") -> Table:
+def keyed(title: str, rows: Sequence[Mapping[str, object]], note: str = "") -> Table:
     """From rows by header. Columns with nothing in them are left out."""
     headers = [key for key in (rows[0] if rows else ()) if any(r[key] is not None for r in rows)]
-    return Table(title, headers, [[row[key] for key in headers] for row in rows], left, note)
+    return Table(title, headers, [[row[key] for key in headers] for row in rows], note=note)
 
 
 def saved_cells(savings: Savings | None) -> dict[str, str | None]:
@@ -90,7 +89,7 @@ def saved_cells(savings: Savings | None) -> dict[str, str | None]:
     }
 
 
-def jobs_table(title: str, jobs: Iterable[Report]) -> Table:
+def jobs_table(jobs: Iterable[Report]) -> Table:
     rows = [
         {"Name": job.sweep.name, "Score": percent(job.score.headline if job.score else None)}
         | {"95% interval": span(job.score.interval) if job.score and job.counts.stopped else None}
@@ -99,27 +98,22 @@ def jobs_table(title: str, jobs: Iterable[Report]) -> Table:
         | {"Started": when(job.sweep.opened), "Job": job.sweep.id}
         for job in jobs
     ]
-    return keyed(title, rows)
+    return keyed("Jobs", rows)
 
 
-def flags_table(title: str, runs: Iterable[RunRecord]) -> Table:
+def wrong_table(report: Report) -> Table:
+    wrong = [*report.wrong_flags, *report.proven_wrong]
+    rows = [[r.task, r.run, r.flag.reason, drivers(r.flag.drivers)] for r in wrong if r.flag]
+    return Table("Wrong flags", ["Task", "Run", "Reason", "Driven by"], rows, left=4)
+
+
+def changes_table(found: Comparison) -> Table:
     rows = [
-        [run.task, run.run, run.flag.reason, drivers(run.flag.drivers) or None]
-        for run in runs
-        if run.flag
+        [c.task, "{} of {}".format(*c.first), "{} of {}".format(*c.second)] for c in found.changed
     ]
-    return Table(title, ["Task", "Run", "Reason", "Driven by"], rows, left=4)
-
-
-def changes_table(comparison: Comparison, first: str, second: str) -> Table:
-    """The largest changes come first, losses before gains."""
-    rows = [
-        [change.task, *(f"{passes} of {runs}" for passes, runs in (change.first, change.second))]
-        for change in sorted(comparison.changed, key=lambda change: -abs(change.gain))
-    ]
-    lost = sum(change.gain < 0 for change in comparison.changed)
+    lost = sum(change.gain < 0 for change in found.changed)
     title = f"Of the tasks that both finished, {lost:,} got worse and {len(rows) - lost:,} better"
-    return Table(title, ["Task", f"Passes in {first}", f"Passes in {second}"], rows, left=3)
+    return Table(title, ["Task", "Passes before", "Passes after"], rows)
 
 
 def runs_csv(reports: Iterable[Report]) -> str:

@@ -10,5 +10,6 @@ def test_a_trace_visits_each_steps_score():
 
 
 def test_a_frontier_is_drawn_without_interpolation():
-    plot = charts.tradeoff({"model": [(1.5, 50), (2, 40), (9, 90)]}, (1, 20))
-    assert plot.series[0].path == "M0,230 210,230 210,0 420,0"
+    x, _, series = charts.tradeoff({"model": [(1.5, 50), (2, 40), (9, 90)]}, (1, 20))
+    assert series[0].line == [(0, 0), (1.5, 0), (1.5, 50), (3, 50)]
+    assert x.place(1.5, 420) == 210

@@ -81,9 +81,8 @@ def test_it_leads_with_the_answer_and_keeps_the_rest_for_details():
     assert "Saved about $10.10 of $20.35 (50%) and 8.4 agent hours" in lines[3]
     assert lines[4] == "  102 runs: 51 graded, 50 skipped, 1 stopped in mid-run."
     assert len(lines) <= 8
-    wrong, rest = report("--details").split("Wrong flags")[1].split("yet passed")
-    assert all(part in wrong for part in ("underrated", "2.0% risk", "repeats -0.80"))
-    assert "lucky" in rest
+    wrong = report("--details").split("Wrong flags")[1]
+    assert all(part in wrong for part in ("underrated", "2.0% risk", "repeats -0.80", "lucky"))
 
 
 def test_a_line_of_progress():
@@ -160,7 +159,7 @@ def test_the_latest_is_reported_and_the_rest_listed():
     assert ids() == [["3"], ["2", "1"]]
     assert ids("job") == [["2"], ["1"]]
     assert ids("1") == [["1"], []]
-    assert "model-a" in report("--details").split("Other jobs")[1]
+    assert report("--details").split("Jobs")[1].count("100.0%") == 3
 
 
 def test_savings_are_added_up_since_a_date(tmp_path):
@@ -203,7 +202,7 @@ def test_compare_exits_with_its_answer():
     for number, passes in enumerate((60, 58, 40)):
         save(full(passes), id=f"job-{number}")
     assert "task-59" in command("compare", "job-0", "job-2", "--details", code=1)
-    assert "is better than" in command("compare", "job-2", "job-0")
+    assert "Better: job job-0 scores above" in command("compare", "job-2", "job-0")
     assert "To settle it" in command("compare", "job-0", "job-1", code=3)
     assert "by more than 8 points" in command("compare", "job-0", "job-1", "--margin", 8)
     found = json.loads(command("compare", "night", "night", "--json", code=1))
