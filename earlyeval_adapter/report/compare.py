@@ -182,7 +182,8 @@ def _gap(tasks: _Tasks) -> Gap | None:
         weights.append(pairs * a_weight * b_weight)
         for side in (old, new):
             for guess in (c.value if side is new else 1 - c.value for c in side if c.guessed):
-                down, up = down + guess * pairs / len(side), up + (1 - guess) * pairs / len(side)
+                down += max(guess, 0) * pairs / len(side)
+                up += max(1 - guess, 0) * pairs / len(side)
     size, total = sum(map(bool, weights)), sum(weights)
     if size < 2 or total <= 0:
         return None
@@ -192,8 +193,8 @@ def _gap(tasks: _Tasks) -> Gap | None:
     variance = max(spread * size / (size - 1) + 2, 2 * (total / size) ** 2) / total**2
     sides = ([credit for task in tasks for credit in task[side]] for side in (0, 1))
     first, second = (draw_variance(side) / len(side) ** 2 / variance for side in sides)
-    # Shared draws partly cancel. At half the cost, draws make up about half of the variance.
-    scale = min(1, 0.5 / (first + second)) if first + second else 1
+    # Shared draws partly cancel, so their sum can overshoot. The cap is by judgement.
+    scale = 0.75 / max(first + second, 0.75)
     return Gap(
         difference=min(max(100 * mean, -100), 100),
         reach=100 * float(stdtrit(size - 1, 0.975)) * math.sqrt(variance),
