@@ -1,4 +1,4 @@
-"""From shadow to canary to full use, with real Harbor jobs and the real Terminus-2.
+"""A failure-only canary and then a sampled job, with real Harbor and the real Terminus-2.
 
     python examples/harbor_canary.py
 
@@ -18,21 +18,21 @@ from harbor_sandbox import OFFLINE, write_task
 from earlyeval_adapter.testing import write_model
 from earlyeval_adapter.testing.llm import ScriptedLLM, reply, turn
 
-HARD = [f"hard-{n}" for n in range(15)]
-EASY = [f"easy-{n}" for n in range(5)]
+HARD = [f"hard-{n}" for n in range(12)]
+EASY = [f"easy-{n}" for n in range(4)]
 HARBOR = (
-    "harbor run -p tasks -a terminus-2 -m openai/scripted -n 8 -q -y "
+    "harbor run -p tasks -a terminus-2 -m openai/scripted -k 3 -n 8 -q -y "
     "-e harbor_sandbox:FolderEnvironment --ak record_terminal_session=false"
 )
 
 
 def script(request):
-    """Works for six steps, which solves an easy task and no hard one, and then says it is done."""
+    """Works for four steps, which solves an easy task and no hard one, and then says it is done."""
     step = turn(request) + 1
-    solves = step == 6 and "<easy-" in request["messages"][0]["content"]
+    solves = step == 4 and "<easy-" in request["messages"][0]["content"]
     commands = [{"keystrokes": "touch solved\n" if solves else "ls\n", "duration": 0.01}]
-    fields = {"analysis": "Hmm.", "plan": "Go on.", "commands": commands if step <= 6 else []}
-    return reply(json.dumps({**fields, "task_complete": step > 6}))
+    fields = {"analysis": "Hmm.", "plan": "Go on.", "commands": commands if step <= 4 else []}
+    return reply(json.dumps({**fields, "task_complete": step > 4}))
 
 
 def main(folder, llm):
@@ -53,20 +53,20 @@ def main(folder, llm):
         print(f"\n$ {command}", flush=True)
         return subprocess.run(command.split(), cwd=folder, env=env, **options)
 
-    # One --sweep for the three jobs, so that warm-up is paid once.
-    for policy, attempts in [("shadow", 2), ("failure-only-canary", 1), ("failure-only", 1)]:
+    for policy in ("failure-only-canary", "sampled"):
         before = len(llm.requests)
         run(
             f"earlyeval run --model history.model --policy {policy} --sweep demo -- "
-            f"{HARBOR} -k {attempts} --job-name {policy}",
+            f"{HARBOR} --job-name {policy}",
             stdout=subprocess.DEVNULL,
             check=True,
         )
-        trials = attempts * len(HARD + EASY)
-        print(f"{policy}: {(len(llm.requests) - before) / trials:.1f} model requests a trial")
+        trials, made = 3 * len(HARD + EASY), len(llm.requests) - before
+        print(f"{made} model requests, of the {6 * trials} that every trial in full would make.")
+        print(f"In full, the score would be {len(EASY) / len(HARD + EASY):.0%}.")
         if policy == "failure-only-canary":
             code = run("earlyeval report demo --check").returncode
-            print(f"Exit code {code}. A real roll-out goes on only at 0; this one goes on anyway.")
+            print(f"Exit code {code}: 0 is promote, 1 is roll back, and 3 is wait for more audits.")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What the manual tells a user to type."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -26,19 +27,15 @@ def test_harbor_as_a_uv_tool(new_rig, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     rig.env |= {"PATH": f"{tmp_path}/bin{os.pathsep}{os.defpath}", "PYTHONPATH": str(tmp_path)}
 
-    rig.run(*rig.harbor(*SANDBOX, *TERMINUS, *rig.plugin()))
-    rig.run(*rig.launcher(), *rig.harbor(*SANDBOX, *TERMINUS, "--job-name", "second"))
+    rig.run(*rig.launcher(), *rig.harbor(*SANDBOX, *TERMINUS, *rig.plugin()))
 
-    assert [record.stopped for record in rig.records()] == [True, True]
-    assert len(rig.llm.requests) == 2 * STOPPED
+    assert [record.stopped for record in rig.records()] == [True]
+    assert len(rig.llm.requests) == STOPPED
 
 
 def test_the_example():
     example = [sys.executable, ROOT / "examples/harbor_canary.py"]
     output = subprocess.run(example, capture_output=True, text=True, check=True).stdout
-    requests = [
-        float(line.split()[1]) for line in output.splitlines() if "requests a trial" in line
-    ]
-    shadow, canary, full = requests
-    assert shadow == 8
-    assert full < canary <= shadow
+    canary, sampled = map(int, re.findall(r"(\d+) model requests, of the 288", output))
+    assert 288 / 4 < sampled < 288 * 3 / 4 < canary <= 288
+    assert "Exit code 3" in output
