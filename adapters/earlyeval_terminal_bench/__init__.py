@@ -1,11 +1,10 @@
 """Terminal-Bench, under Harbor and under the older `tb` harness."""
 
 from earlyeval_adapter import Adapter
-from earlyeval_terminal_bench.host import HOST
 from earlyeval_terminal_bench.saved import find
 
 adapter = Adapter(
-    name=HOST,
+    name="terminal-bench",
     find=find,
     hooks={
         "harbor.job": "earlyeval_terminal_bench.plugin:hook",

@@ -7,15 +7,10 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from earlyeval_adapter import EarlyEvalError, Run
+from earlyeval_adapter import EarlyEvalError, Run, Sweep, Watch
 from earlyeval_adapter.runs.files import UNREADABLE
 
-if TYPE_CHECKING:
-    from earlyeval_adapter import Sweep, Watch
-
-HOST = "terminal-bench"
 TESTED = "harbor 0.26 and terminal-bench 0.2.18"
 
 # Not every option that names a file: a log that the agent writes would differ at each resume.

@@ -12,25 +12,9 @@ from typing import Any
 from earlyeval_adapter import Monitor, Run, Step, Sweep, hosts
 from earlyeval_adapter.hosts import InputError, SetupError, around, require
 from earlyeval_adapter.runs.files import read_json
-from earlyeval_terminal_bench.host import (
-    HOST,
-    TESTED,
-    Stop,
-    benchmark,
-    finish,
-    prompts,
-    reconcile,
-    starting,
-)
+from earlyeval_terminal_bench import adapter, host, saved
+from earlyeval_terminal_bench.host import TESTED, Stop
 from earlyeval_terminal_bench.installed import log_follower
-from earlyeval_terminal_bench.saved import (
-    STAMP,
-    harbor_run,
-    harbor_stamp,
-    harbor_trial,
-    label,
-    task_of,
-)
 from earlyeval_terminal_bench.steps import log_of
 
 # What makes one agent another. How many run at once, and where, does not.
@@ -71,7 +55,7 @@ class EarlyEvalPlugin:
             None if value is None else str(value) for value in (model, policy, set, sweep)
         )
         settings = None if set is None else set.split()
-        with starting():
+        with host.starting():
             self._monitor = Monitor(model, policy, settings=settings, sweep=sweep)
             if _launcher:
                 # Whichever won a disagreement, runs might stop that the user meant only to shadow.
@@ -108,7 +92,7 @@ def hook() -> None:
 async def _run(monitor: Monitor, job: Any, run: Any) -> Any:
     if not monitor.watching:
         return await run()
-    with starting():
+    with host.starting():
         sweeps = _attach(job, monitor)
     result = await run()
     with monitor.guard("metrics"):
@@ -175,25 +159,25 @@ def _open(monitor: Monitor, job: Any, configs: list[Any], *, terminus: bool) -> 
     files = {f"instruction {n}": path for n, path in enumerate(first.extra_instruction_paths)}
     make = partial(AgentFactory.create_agent_from_config, agent, logs_dir=job.job_dir)
     config = _identity(first)
-    config["prompts"] = prompts(agent.kwargs | files, make if terminus else None)
+    config["prompts"] = host.prompts(agent.kwargs | files, make if terminus else None)
     if any(other.task.source != first.task.source for other in job._trial_configs):
         config["dataset"] = dataset
     local = not (first.task.is_git_task() or first.task.is_package_task())
     sweep = monitor.sweep(
-        host=HOST,
+        host=adapter.name,
         folder=job.job_dir,
         config=config,
-        agent=label(agent.name or agent.import_path, agent.model_name),
+        agent=saved.label(agent.name or agent.import_path, agent.model_name),
         graded=not first.verifier.disable,
-        benchmark=benchmark(dataset, version, local=local),
-        tasks=[task_of(config.task.get_task_id().get_name()) for config in configs],
+        benchmark=host.benchmark(dataset, version, local=local),
+        tasks=[saved.task_of(config.task.get_task_id().get_name()) for config in configs],
     )
     with sweep.guard("resume"):
         kept = {}
         for folder in (job.job_dir / config.trial_name for config in configs):
             with suppress(InputError):  # with no result, Harbor runs it again under a new name
-                kept[folder] = bool(harbor_stamp(read_json(folder / "result.json")))
-        reconcile(sweep, kept, harbor_trial)
+                kept[folder] = bool(saved.harbor_stamp(read_json(folder / "result.json")))
+        host.reconcile(sweep, kept, saved.harbor_trial)
     return sweep
 
 
@@ -202,15 +186,12 @@ def _add_metrics(job: Any, result: Any, sweeps: dict[str, Sweep]) -> None:
 
     Afterwards, because Harbor does not tell a metric which agent it is scoring.
     """
-    keys = {
-        sweep: job._evals_key_for_result(trial)[0]
-        for trial in result.trial_results
-        if (sweep := sweeps.get(trial.trial_name))
-    }
-    for sweep, key in keys.items():
-        score = hosts.score(sweep)
+    trials = {sweeps.get(trial.trial_name): trial for trial in result.trial_results}
+    for sweep, trial in trials.items():
+        score = hosts.score(sweep) if sweep else None
         if score and score.headline is not None and score.basis != "full":
-            result.stats.evals[key].metrics.append({"earlyeval_score": score.headline / 100})
+            evals = result.stats.evals[job._evals_key_for_result(trial)[0]]
+            evals.metrics.append({"earlyeval_score": score.headline / 100})
             job._write_job_result(exclude_trial_results=True)
 
 
@@ -263,16 +244,18 @@ class WatchedTrial:
             parts = [stage for stage in result.step_results or () if stage.agent_result]
             for part in parts or [result]:
                 context = part.agent_result = part.agent_result or AgentContext()
-                context.metadata = {**(context.metadata or {}), STAMP: self.watch.stamp()}
+                context.metadata = {**(context.metadata or {}), saved.STAMP: self.watch.stamp()}
         await method()
 
     async def _end(self, event: Any) -> None:
         with self.watch.guard("end"):  # Harbor ends the whole job on an exception here
-            finish(self.watch, self._result())
+            host.finish(self.watch, self._result())
 
     def _result(self) -> Run:
         result = self.trial.result
-        return harbor_run(result.model_dump(mode="json", exclude=_ROLLOUTS), result.trial_name)
+        return saved.harbor_run(
+            result.model_dump(mode="json", exclude=_ROLLOUTS), result.trial_name
+        )
 
 
 async def _nothing() -> None:

@@ -13,16 +13,8 @@ from typing import Any
 
 from earlyeval_adapter import Monitor, Sweep, Watch
 from earlyeval_adapter.hosts import around, launched, require
-from earlyeval_terminal_bench.host import (
-    HOST,
-    TESTED,
-    Stop,
-    benchmark,
-    finish,
-    prompts,
-    reconcile,
-    starting,
-)
+from earlyeval_terminal_bench import adapter, host
+from earlyeval_terminal_bench.host import TESTED, Stop
 from earlyeval_terminal_bench.saved import TB_STAMP, episode_step, label, tb_run, tb_trial
 
 _PRIVATE = ("_agent_class", "_dataset", "_run_path", "_run_trial", "_run_agent")
@@ -32,7 +24,7 @@ def hook() -> None:
     from terminal_bench.harness.harness import Harness
 
     def run(method: Any, harness: Any) -> Any:
-        with starting():
+        with host.starting():
             if launched().watching:
                 _attach(harness, launched())
         return method(harness)
@@ -64,7 +56,7 @@ def _attach(harness: Any, monitor: Monitor) -> None:
             with watches.pop(name).guard("end"):
                 stamp = handler.trial_paths.results_path.parent / TB_STAMP
                 stamp.write_text(json.dumps(watch.stamp()))
-                finish(watch, tb_run(result.model_dump(mode="json"), name))
+                host.finish(watch, tb_run(result.model_dump(mode="json"), name))
 
     def run_agent(method: Any, session: Any, trial_handler: Any, agent: Any) -> Any:
         with sweep.guard("start"):
@@ -85,20 +77,20 @@ def _open(harness: Any, monitor: Monitor, *, is_terminus: bool) -> Sweep:
     dataset = harness._dataset.config
     name = dataset.path.resolve().name if dataset.path else dataset.name
     sweep = monitor.sweep(
-        host=HOST,
+        host=adapter.name,
         folder=folder,
         config={
             "agent": agent,
             "options": options,
             "limits": [harness._global_timeout_multiplier, harness._global_agent_timeout_sec],
-            "prompts": prompts(options, make if is_terminus else None),
+            "prompts": host.prompts(options, make if is_terminus else None),
         },
         agent=label(agent, harness._model_name),
-        benchmark=benchmark(name, dataset.version, local=bool(dataset.path)),
+        benchmark=host.benchmark(name, dataset.version, local=bool(dataset.path)),
         tasks=[trial.parent.name for trial in kept] + sorted(again) * harness._n_attempts,
     )
     with sweep.guard("resume"):
-        reconcile(sweep, {trial: (trial / TB_STAMP).exists() for trial in kept}, tb_trial)
+        host.reconcile(sweep, {trial: (trial / TB_STAMP).exists() for trial in kept}, tb_trial)
     return sweep
 
 

@@ -127,7 +127,7 @@ class Rig:
                 output, _ = process.communicate(timeout=900)
             finally:
                 process.kill()
-        assert process.returncode == code, output
+        assert process.returncode == code, f"exit code {process.returncode}\n{output}"
         return output
 
     def sweeps(self):

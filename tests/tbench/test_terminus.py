@@ -5,6 +5,7 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
+from attrs import evolve
 
 from earlyeval_adapter.report.sweep import read_report
 from earlyeval_adapter.report.text import closing_lines
@@ -100,7 +101,8 @@ def test_live_and_saved_runs_agree(job):
         for step in run.steps:
             meter.add(step)
         record = job.records[task]
-        assert (meter.usage, run.stopped) == (record.usage, record.stopped)
+        assert evolve(meter.usage, seconds=run.seconds) == record.usage
+        assert run.stopped == record.stopped
         assert run.resolved is record.outcome
 
 

@@ -49,7 +49,6 @@ def test_each_night_has_its_own_score_and_exit_code(new_rig):
         report = json.loads((rig.folder / "jobs" / night / "earlyeval-score.json").read_text())
         scores.append(report["score"])
         counts, score = report["counts"], report["score"]
-        print(night, solved / TASKS, score, output[-500:])
         assert counts["runs"] == TASKS * ATTEMPTS
         assert len(rig.starts()) - starts == counts["runs"] - counts["skipped"] < 45
         if night == "sat":
