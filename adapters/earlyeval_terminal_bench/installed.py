@@ -33,8 +33,8 @@ done"""
 #: For a command of ours, and for a killed agent's own clean-up, such as copying its logs out.
 _GRACE_SECONDS = 60
 #: These agents rewrite their whole log at each step, so a longer log is read less often. Parsing
-#: a megabyte takes about 10 ms, which holds each trial to about 1% of a core.
-_BYTES_PER_SECOND = 2**20
+#: a megabyte takes about 10 ms, so a trial takes about 1% of a core however long its log is.
+BYTES_PER_SECOND = 2**20
 
 
 def log_follower(agent: Any, *, streamed: bool) -> partial[_Installed] | None:
@@ -147,7 +147,7 @@ class Tail:
             )
         except Exception:  # each kind of sandbox has its own errors, and the next look may work
             return None
-        self.pause = max(self._least_pause, len(data) / _BYTES_PER_SECOND)
+        self.pause = max(self._least_pause, len(data) / BYTES_PER_SECOND)
         if size > MAX_BYTES:
             raise SetupError(f"{self._remote}: too large to follow")
         if size == len(self._whole):

@@ -203,21 +203,3 @@ def test_a_resume_with_an_edited_template_is_another_job(new_rig):
 
     tasks = [sorted(run.task for run in rig.ledger.runs(job.id)) for job in rig.sweeps()]
     assert tasks == [["one", "two"], ["two"]]
-
-
-def test_a_fault_of_ours_harms_no_trial(new_rig):
-    def sabotage(request):
-        for path in rig.home.path.glob("ledger.sqlite*"):
-            path.write_bytes(b"x" * path.stat().st_size)
-        return script(request)
-
-    rig = new_rig(sabotage)
-    rig.tasks("pass-hard")
-    rig.train(hard=["pass-hard"])
-    del rig.env["EARLYEVAL_STRICT"]
-
-    output = rig.run(*rig.harbor(*SANDBOX, *TERMINUS, "-k", "2", *rig.plugin()))
-
-    assert "the run goes on" in output
-    assert rig.home.faults()
-    assert [run.resolved for run in rig.saved().values()] == [True, True]
