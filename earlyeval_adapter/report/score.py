@@ -47,6 +47,8 @@ def score(records: Iterable[RunRecord]) -> Score | None:
     stops = [run.draw for run in runs if run.draw and run.stopped]
     drawn = any(draw.finish_chance for draw in stops)
     finishing = [run for run in runs if not run.stopped]
+    if not finishing and len(runs) < len(credited):
+        return None  # every run that started was lost, and skips alone say nothing of the agent
     graded = sum(run.outcome is not None for run in finishing)
     ungraded = sum(run.ended and run.outcome is None for run in finishing)
 

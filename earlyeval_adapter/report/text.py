@@ -70,7 +70,8 @@ def progress_line(report: Report) -> str:
 def score_lines(report: Report) -> Iterator[str]:
     score, counts = report.score, report.counts
     if score is None:
-        yield f"No score: {'every run was an error' if counts.errors else 'no run has ended yet'}."
+        why = "every run that started was an error" if counts.errors else "no run has ended yet"
+        yield f"No score: {why}."
         return
     if score.basis == "reopened":
         yield f"No score yet: resume the job to finish {plural(counts.reopened, 'reopened run')}."

@@ -58,6 +58,7 @@ def test_errors_count_as_the_host_counts_them():
     assert score(runs(6, True) + runs(4, False, error=True)).headline == 60
     assert score(runs(6, True) + runs(4, None, error=True)).headline == 100
     assert score(runs(4, None, error=True)) is None
+    assert score(skips(4) + sampled(4, None, error=True)) is None
 
 
 @pytest.mark.parametrize("error", [None, False])
