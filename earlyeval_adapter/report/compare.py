@@ -189,8 +189,10 @@ def _gap(tasks: _Tasks) -> Gap | None:
         return None
     mean = sum(gains) / total
     spread = sum((gain - mean * weight) ** 2 for gain, weight in zip(gains, weights, strict=True))
-    # With an imagined win and loss, of runs and at least of tasks, a few that agree prove nothing.
-    variance = max(spread * size / (size - 1) + 2, 2 * (total / size) ** 2) / total**2
+    # An imagined win and loss of up to two runs each keep false alarms under 5% (measured by
+    # benchmarks/comparisons.py). With the floor of a whole task each, a few tasks prove nothing.
+    each = total / size
+    variance = max(spread * size / (size - 1) + 2 * min(each, 2) ** 2, 2 * each**2) / total**2
     sides = ([credit for task in tasks for credit in task[side]] for side in (0, 1))
     first, second = (draw_variance(side) / len(side) ** 2 / variance for side in sides)
     # Shared draws partly cancel, so their sum can overshoot. The cap is by judgement.
