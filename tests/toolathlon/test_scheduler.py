@@ -46,7 +46,7 @@ def sweep(checkout):
 
 @pytest.fixture
 def sampled(monkeypatch):
-    """The shipped policy with no model, and a salt so that it skips the same runs each time."""
+    """The shipped policy with no model. The stand-in has a salt, so that CI always sees a skip."""
     monkeypatch.delenv("EARLYEVAL_MODEL")
     monkeypatch.setenv("EARLYEVAL_POLICY", "sampled")
     monkeypatch.setenv("EARLYEVAL_SET", "" if REAL else "salt=1")
@@ -77,7 +77,7 @@ def launch_and_kill(checkout, command, llm, *, at, task_too):
 
 def test_a_sampled_sweep_is_killed_resumed_and_reopened(checkout, sweep, sampled, llm):
     dumps, command = checkout / "dumps", sweep(TASKS)
-    launch_and_kill(checkout, command, llm, at=STEPS + 2, task_too=True)
+    launch_and_kill(checkout, command, llm, at=2, task_too=True)
     before, killed = records(), task_of(llm.requests[-1])
     earlyeval("run", *command, cwd=checkout)
     ledger = records()
@@ -110,10 +110,10 @@ def test_shards_share_a_sampled_job(checkout, sweep, sampled, llm, tmp_path, mon
         elsewhere.setenv("EARLYEVAL_HOME", str(tmp_path / "shard-home"))
         for name in ("POLICY", "SET"):
             elsewhere.delenv(f"EARLYEVAL_{name}")
-        for dumps, tasks in {"first": TASKS[:3], "second": TASKS[3:6]}.items():
+        for dumps, tasks in {"first": TASKS[:4], "second": TASKS[4:]}.items():
             earlyeval("run", "--server", url, "--sweep", "all", *sweep(tasks, dumps), cwd=checkout)
     ledger = records()
-    assert (len(ledger), len({run.sweep for run in ledger.values()})) == (6, 1)
+    assert (len(ledger), len({run.sweep for run in ledger.values()})) == (len(TASKS), 1)
     graded = sorted(task for task, run in ledger.items() if run.outcome is not None)
     assert started(checkout) == graded != sorted(ledger)
     read = saved(checkout / "first") | saved(checkout / "second")
