@@ -106,18 +106,28 @@ def test_a_sampled_sweep_is_killed_resumed_and_reopened(checkout, sweep, sampled
 
 
 def test_shards_share_a_sampled_job(checkout, sweep, sampled, llm, tmp_path, monkeypatch):
-    with served() as url, monkeypatch.context() as elsewhere:
-        elsewhere.setenv("EARLYEVAL_HOME", str(tmp_path / "shard-home"))
-        for name in ("POLICY", "SET"):
-            elsewhere.delenv(f"EARLYEVAL_{name}")
-        for dumps, tasks in {"first": TASKS[:4], "second": TASKS[4:]}.items():
+    def run_shard(dumps, tasks):
+        with monkeypatch.context() as elsewhere:
+            elsewhere.setenv("EARLYEVAL_HOME", str(tmp_path / "shard-home"))
+            for name in ("POLICY", "SET"):
+                elsewhere.delenv(f"EARLYEVAL_{name}")
             earlyeval("run", "--server", url, "--sweep", "all", *sweep(tasks, dumps), cwd=checkout)
-    ledger = records()
-    assert (len(ledger), len({run.sweep for run in ledger.values()})) == (len(TASKS), 1)
-    graded = sorted(task for task, run in ledger.items() if run.outcome is not None)
-    assert started(checkout) == graded != sorted(ledger)
-    read = saved(checkout / "first") | saved(checkout / "second")
-    assert all(run.stopped == ledger[task].skipped for task, run in read.items())
+
+    def graded():
+        return sorted(task for task, run in records().items() if run.outcome is not None)
+
+    with served() as url:
+        run_shard("first", TASKS[:4])
+        run_shard("second", TASKS[4:])
+        read = saved(checkout / "first") | saved(checkout / "second")
+        assert all(read[task].stopped == records()[task].skipped for task in TASKS)
+        assert started(checkout) == graded() != sorted(TASKS)
+
+        earlyeval("reopen", "all", "--job", "first", cwd=checkout)
+        run_shard("first", TASKS[:4])
+    assert set(TASKS[:4]) <= set(graded())
+    assert started(checkout) == graded()
+    assert len({run.sweep for run in records().values()}) == 1
 
 
 @pytest.mark.parametrize("runner", ["containerized", "decoupled"])
