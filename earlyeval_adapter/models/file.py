@@ -52,10 +52,11 @@ class Model:
         seen = self.tasks.get(task_key(task))
         if seen is None:
             return "unseen"
-        # In SOURCE::CHECKSUM, only checksums from one source can be compared.
-        source = (checksum or "").rpartition("::")[0]
-        alike = [old for old in seen if old.rpartition("::")[0] == source]
-        return "changed" if checksum and alike and checksum not in alike else "known"
+        # In SOURCE::CHECKSUM, only a checksum from the same source can show a change.
+        source, _, own = (checksum or "").rpartition("::")
+        alike = any(old.rpartition("::")[0] == source for old in seen)
+        same = any(old.rpartition("::")[2] == own for old in seen)
+        return "changed" if own and alike and not same else "known"
 
     def with_jobs(self, jobs: Sequence[PastJob]) -> Model:
         """With these jobs added to its history. The id stays that of the file."""

@@ -1,7 +1,9 @@
 import pytest
+from attrs import evolve
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from earlyeval_adapter.models.file import blank_model
 from tests.policy.support import FAILS, PASSES, Job
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150)
@@ -119,3 +121,12 @@ def test_a_draw_is_the_same_under_any_spelling_of_a_task():
     plain = stopped(0.5, "install-windows-3-11")
     assert plain == stopped(0.5, " Terminal-Bench/Install-Windows-3.11")
     assert plain != stopped(0.5, "install-windows-3-12")
+
+
+@pytest.mark.parametrize(
+    ("checksum", "status"),
+    [("new", "known"), ("other::x", "known"), (None, "known"), ("x", "changed")],
+)
+def test_a_task_is_changed_only_if_no_source_had_its_checksum(checksum, status):
+    model = evolve(blank_model(), tasks={"task": ["old", "package::new"]})
+    assert model.task_status("task", checksum) == status
