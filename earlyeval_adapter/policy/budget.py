@@ -27,8 +27,8 @@ TRIP = 20.0
 _MULTIPLES = (1.5, 2, 4, 8)
 # These were chosen with benchmarks/verdicts.py, to hold the mean error under 2 points.
 #: With no doubt, the odds of a stop are the square of the job's size in units of this many runs.
-#: A smaller job counts as one unit, since a single run is already about 2 points of its score.
-_UNIT = 55
+#: A smaller job counts as one unit, since a single run is already 2 points of its score.
+_UNIT = 50
 #: Doubt is counted in stops. A wholly unexpected outcome adds this much, until it is cleared.
 _SURPRISE = 6
 #: This much is added for good by a wrong audit, and by an upset: an outcome so far from its
@@ -106,11 +106,13 @@ class Budget:
         least = 1 - self._policy.enforce
         if self._allowed is None or not least:
             return least
+        odds = (max(self._planned, self._runs, _UNIT) / _UNIT) ** 2
         doubts = self._doubts[verdict]
-        doubt = len(doubts) - bisect_left(doubts, self._borne_out[verdict])
+        doubt: float = len(doubts) - bisect_left(doubts, self._borne_out[verdict])
+        # Each of these stops may add 1 to the variance, and the score can bear about `odds` of it.
+        doubt *= 1 + (doubt / odds) ** 2
         doubt += 1 + _LASTING * (self._wrong[verdict] + self._upsets[verdict])
-        size = max(self._planned, self._runs, _UNIT) / _UNIT
-        return max(least, doubt / (doubt + size**2))
+        return max(least, doubt / (doubt + odds))
 
     def check_breaker(self) -> str:
         level = self._policy.max_stop_error
