@@ -81,19 +81,23 @@ def leave_out(
         if own := benchmarks[names[0]]:  # another benchmark may use the same task ids
             hidden |= {name for name, other in benchmarks.items() if other not in (own, "")}
         plans.append((names, hidden))
-    # Sending a table to workers takes longer than fitting it.
-    made = parallel_map(_held, plans, sweeps, trainer, jobs=jobs if logs else 1, label="Training")
+    tabled = set()
+    if not logs and not any(run.error or run.checksum for s in sweeps for run, _ in s.runs):
+        # A table fits quickest as plain outcomes, and without being sent to workers.
+        trainer = evolve(trainer, training=evolve(trainer.training, outcomes=graded))
+        tabled, jobs = set(graded), 1
+    made = parallel_map(_held, plans, sweeps, trainer, tabled, jobs=jobs, label="Training")
     named = {fold.name: fold for folds in made for fold in folds}
     return [evolve(named[s.name], place=place) for place, s in enumerate(sweeps) if s.name in named]
 
 
 def _held(
-    plan: tuple[Sequence[str], set[str]], sweeps: Sequence[Sweep], trainer: Trainer
+    plan: tuple[Sequence[str], set[str]], sweeps: list[Sweep], trainer: Trainer, tabled: set[str]
 ) -> list[Fold]:
     names, hidden = plan
     held = [sweep for sweep in sweeps if sweep.name in names]
     try:
-        model = trainer.without(hidden).fit([sweep for sweep in sweeps if sweep.name not in hidden])
+        model = trainer.without(hidden).fit([s for s in sweeps if s.name not in hidden | tabled])
     except InputError as error:
         if trainer.recipe != "default":
             raise InputError(f"with {held[0].name} left out: {error}") from error

@@ -97,7 +97,8 @@ def summarise(
     folds: Sequence[Fold], policy: Policy, conditions: Conditions, seeds: int | None = 1
 ) -> Summary:
     """With `seeds=None`, as many as take a few seconds."""
-    seeds = seeds or _enough_seeds(sum(len(fold.runs) for fold in folds))
+    runs = sum(len(fold.runs) for fold in folds)
+    seeds = seeds or _enough_seeds(runs * (2 if policy.min_step else 1))  # steps take as long again
     first = [fold.play(policy, conditions) for fold in folds]
     later = [evolve(conditions, seed=conditions.seed + number) for number in range(1, seeds)]
     plays = [
