@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from earlyeval_adapter.models.file import bundled_for, load_model
+from earlyeval_adapter.models.file import blank_model, bundled_for, load_model
 from earlyeval_adapter.protocols import PastJob
 from earlyeval_adapter.runs.read import read_sweeps
 from earlyeval_adapter.schema import Call
@@ -85,23 +85,21 @@ def test_a_stopped_trial_has_no_outcome_whatever_its_reward(tmp_path, stopped, o
     assert (run.stopped, run.resolved, run.finish_chance) == (stopped, outcome, 0.8)
 
 
-def test_the_bundled_model_knows_a_packaged_task_until_its_checksum_changes(tmp_path):
+def test_a_packaged_task_is_known_until_its_checksum_in_that_package_changes(tmp_path):
     task, source = "terminal-bench/chess-best-move", "terminal-bench/terminal-bench-2"
     package = {"task_name": task, "source": source, "task_id": {"org": "terminal-bench"}}
     trial(tmp_path, "t__1", task_checksum="first", **package)
     trial(tmp_path, "t__2", task_checksum="edited", **package)
-    trial(tmp_path, "t__3", task_checksum="local", task_name=task, task_id={"path": "t"})
-    trial(tmp_path, "t__4", **package)  # Harbor means to drop the checksum
+    trial(tmp_path, "t__3", **package)  # Harbor means to drop the checksum
+    trial(tmp_path, "t__4", task_checksum="from git", task_name=task, task_id={"path": "t"})
     runs = [run for sweep in read_sweeps([tmp_path], lambda run: run) for _, run in sweep.runs]
     runs.sort(key=lambda run: run.run)
 
-    def statuses(model):
-        return [model.task_status(run.task, run.checksum) for run in runs]
-
-    model = load_model(bundled_for(source, [runs[0].task]))
-    assert statuses(model) == ["known", "known", "changed", "known"]
-    later = model.with_jobs([PastJob("last night", same_series=True, runs=runs[:1])])
-    assert statuses(later) == ["known", "changed", "changed", "known"]
+    bundled = load_model(bundled_for(source, [runs[0].task]))
+    assert {bundled.task_status(run.task, run.checksum) for run in runs[:3]} == {"known"}
+    own = blank_model().with_jobs([PastJob("last night", same_series=True, runs=runs[:1])])
+    statuses = [own.task_status(run.task, run.checksum) for run in runs]
+    assert statuses == ["known", "changed", "known", "known"]
 
 
 def test_a_trial_with_no_result_yet_is_unlabelled(tmp_path):
