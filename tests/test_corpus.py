@@ -1,4 +1,4 @@
-"""The readers and the default recipe on real runs. benchmarks/savings.py has the full figures."""
+"""The readers and the default recipe on real runs. docs/results.md has the figures."""
 
 import json
 
@@ -7,6 +7,8 @@ from click.testing import CliRunner
 
 from benchmarks.corpus import agents, measure
 from earlyeval_adapter.cli import main
+
+pytestmark = pytest.mark.slow
 
 #: Sweeps, runs, passes and steps, as a separate reader counted them.
 COUNTS = {
@@ -29,10 +31,18 @@ def test_inspect_reads_every_run(corpus, folder):
     assert not any(sweep["skipped"] for sweep in sweeps)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("name", "unit"), [("terminal-bench-2", "seconds"), ("gaia", "cost")])
 def test_sampled_beats_a_random_half_on_agents_that_it_has_not_seen(corpus, name, unit):
     found = measure(agents(corpus, name), 100, unit=unit)
     assert found.mean("saved") >= 47
     assert found.error < 0.85 * found.mean("random_subset")
     assert found.mean("covered") >= 0.9
+
+
+def test_dual_saves_steps_of_agents_that_were_held_out(corpus):
+    history = corpus / "outcomes/swe-bench-verified.csv"
+    words = ["replay", corpus / "swe-bench", "--outcomes", history, "--policy", "dual", "--seed", 0]
+    result = CliRunner().invoke(main, [*map(str, words), "--json", "--jobs", "1"])
+    summary = json.loads(result.stdout)["summary"]
+    assert summary["steps_saved"] >= 15
+    assert summary["wrong_per_100"] <= 1.5

@@ -39,8 +39,13 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, lef
 
 
 def say_skipped(skipped: Iterable[Skipped], *, err: bool = True) -> None:
-    for run in skipped:
-        click.echo(plain(f"Skipped {run.path}: {run.reason}"), err=err)
+    lines = [f"Skipped {run.path}: {run.reason}" for run in skipped]
+    if more := lines[_MOST_ROWS:]:
+        lines[_MOST_ROWS:] = [
+            f"Skipped {len(more):,} more, which `earlyeval inspect --json` lists."
+        ]
+    for line in lines:
+        click.echo(plain(line), err=err)
 
 
 def say(lines: Iterable[str], *, lead: bool = False) -> None:

@@ -34,7 +34,7 @@ _FOREIGN_NAMES = {
     r"\.(xlsx?|ods|parquet)": "tables are read only as CSV. Save it as CSV UTF-8",
 }
 #: And by how the file starts:
-_FOREIGN_JSON = {
+_FOREIGN_STARTS = {
     files.UTF_16: files.NOT_UTF_8,
     rb'"(role|type)":\s*"(assistant|user|system)"': f"looks like chat messages, {_NOT_READ}",
     rb'"(trajectory|messages|history|steps|events|samples|tool_calls)":\s*\[': (
@@ -102,7 +102,7 @@ def _foreign(path: Path, named: bool) -> str | None:
         if re.search(f"{ending}$", path.name.removesuffix(".gz")):
             return why
     start = peek(path, 2**16) if named or path.suffix in set(LOG_SUFFIXES) - {".txt"} else b""
-    for pattern, why in _FOREIGN_JSON.items():
+    for pattern, why in _FOREIGN_STARTS.items():
         if re.search(pattern, start):
             return why
     unknown = f"not in any known format. {_CONVERT}" if start.strip() else "empty"

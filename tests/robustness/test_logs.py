@@ -120,6 +120,7 @@ def test_a_bad_line_costs_only_itself(format, tmp_path):
         assert word in reason
 
 
+@pytest.mark.slow
 @every_format
 def test_any_value_anywhere_gives_a_sound_run_or_a_reason(format, tmp_path):
     sample = samples(passed=False)[format]
@@ -141,6 +142,7 @@ def test_any_value_anywhere_gives_a_sound_run_or_a_reason(format, tmp_path):
             assert json.loads(json.dumps(common.to_json(again))) == row, (at, new)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("recipe", ["default", "paper"])
 def test_every_command_gets_through_a_heap_of_damaged_logs(recipe, cli, tmp_path):

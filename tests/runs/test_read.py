@@ -171,3 +171,11 @@ def test_inspect_prefers_the_hosts_totals_to_estimates(tmp_path):
         [5, 900, 7, 3, False],
         [1, None, 10, None, True],
     ]
+
+
+def test_inspect_leads_with_the_totals_and_shows_only_what_there_is(tmp_path):
+    write(tmp_path, {"runs.jsonl": ROW + b"{\n" * 25})
+    lines = CliRunner().invoke(main, ["inspect", str(tmp_path)]).stdout.splitlines()
+    assert lines[0].startswith("Read 1 run in 1 sweep: 1 graded, 1 passed. Left out 25")
+    assert lines[2].split() == ["Sweep", "Runs", "Graded", "Passed"]
+    assert lines[-1].startswith("Skipped 5 more")

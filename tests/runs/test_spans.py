@@ -29,6 +29,7 @@ def test_spans_hold_each_line_once_under_its_number(tmp_path_factory, lines, end
     assert parts == list(files.read_lines(path, str))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ROWS)
 def test_workers_share_one_file(tmp_path, monkeypatch, name):
     path = tmp_path / name
