@@ -12,7 +12,7 @@ from typing import Any
 from attrs import frozen
 
 from earlyeval_adapter import Step
-from earlyeval_adapter.runs import mini
+from earlyeval_adapter.runs import chat
 from earlyeval_openhands.events import SdkSteps, Steps, V0Steps
 from earlyeval_terminal_bench import steps as atif
 from earlyeval_toolathlon.read import translate
@@ -138,6 +138,6 @@ HOSTS = (
         "swe-bench/mini_gemini-3-pro",
         "swe-bench-verified",
         _mini,
-        lambda: mini.steps_of,
+        lambda: chat.mini_steps,
     ),
 )

@@ -30,16 +30,12 @@ class Call:
     arguments: Mapping[str, Any] = field(factory=dict)
 
 
-def _calls(calls: Any) -> tuple[Call, ...]:
-    return tuple(calls)
-
-
 @frozen(kw_only=True)
 class Step:
     """One model response with the results of all its tool calls."""
 
     thought: str = ""
-    calls: tuple[Call, ...] = field(default=(), converter=_calls)
+    calls: tuple[Call, ...] = field(default=(), converter=tuple[Call, ...])
     observation: str = ""
     #: Of the first call that failed, else of the last that reported one.
     exit_code: int | None = None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from earlyeval_adapter import Sweep, Watch, hosts
-from earlyeval_adapter.runs import chat, mini
+from earlyeval_adapter.runs import chat
 from earlyeval_adapter.runs.files import replacing
 from earlyeval_mini_swe_agent import read
 
@@ -88,7 +88,7 @@ class _Watcher:
 
     def _feed(self, agent: Any, *, last: bool) -> None:
         new, self._read = agent.messages[self._read :], len(agent.messages)
-        for step in mini.steps_of(new):
+        for step in chat.mini_steps(new):
             self.watch.feed(step, last=last)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from earlyeval_adapter import Run, Source, hosts
-from earlyeval_adapter.runs import chat, mini, swebench
+from earlyeval_adapter.runs import chat, swebench
 from earlyeval_adapter.runs.files import peek, read_json, replacing
 
 SUFFIX = ".traj.json"
@@ -58,7 +58,7 @@ def read(path: Path) -> Iterator[Run]:
         resolved=False if lost else mark.resolved,
         error=lost or mark.error,
         prompt=chat.prompt_of(messages),
-        steps=tuple(mini.steps_of(messages)),
+        steps=tuple(chat.mini_steps(messages)),
         agent=agent_name(((info.get("config") or {}).get("model") or {}).get("model_name")),
         cost=(info.get("model_stats") or {}).get("instance_cost") or None,
         seconds=_seconds(messages),

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from attrs import evolve, field, frozen
 
-from earlyeval_adapter.runs import chat, mini
+from earlyeval_adapter.runs import chat
 from earlyeval_adapter.runs.chat import call_of, join, text_of
 from earlyeval_adapter.schema import Call, Step, first_failure
 
@@ -72,7 +72,7 @@ def log_of(document: Any) -> Log:
     messages = fields.get("messages") or []
     if messages and fields.keys() & {"info", "trajectory_format"}:  # mini-swe-agent
         finished = bool(fields.get("info", {}).get("exit_status"))  # it saves only whole steps
-        return Log(chat.prompt_of(messages), mini.steps_of(messages), finished=finished)
+        return Log(chat.prompt_of(messages), chat.mini_steps(messages), finished=finished)
     if document == [] or any("role" in message for message in messages):
         steps = [
             answered(chat.step_of(response, []), (result_of(r.get("content")) for r in replies))

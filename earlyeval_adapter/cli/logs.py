@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gzip
 import json
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -64,7 +65,8 @@ def convert(paths: tuple[Path, ...], output: Path, as_json: bool) -> None:
         for run, offset in (runs := [item for sweep in sweeps for item in sweep.runs]):
             waiting.seek(offset)
             row = json.loads(waiting.readline()) | {"sweep": run.sweep, "run": run.run}
-            file.write(json.dumps(row).encode() + b"\n")
+            line = json.dumps(row).encode() + b"\n"
+            file.write(gzip.compress(line) if output.suffix == ".gz" else line)
     skipped = [run for sweep in sweeps for run in sweep.skipped]
     for note in (notes := [note for sweep in sweeps for note in sweep.notes]):
         click.echo(plain(note), err=True)

@@ -59,7 +59,10 @@ class Behaviour:
         # Waiting for a build is neither looping nor progress, so it leaves streaks as they are.
         if step.actions[:1] != ("wait",):
             events.update(self._repetition(step, words, events))
-            self._extend_streaks(events)
+            for name, length in self._streaks.items():
+                holds = "change" not in events if name == "no_change" else name in events
+                self._streaks[name] = length + 1 if holds else 0
+                self._longest[name] = max(self._longest[name], self._streaks[name])
         sizes = (len(step.tools), step.action_chars, step.feedback_chars, step.thought_chars)
         self._sizes = [total + size for total, size in zip(self._sizes, sizes, strict=True)]
         self._add(step, words, events)
@@ -112,12 +115,6 @@ class Behaviour:
         if len(self._seen) < _MEMORY:
             self._seen.add(action)
         return [event for event, held in holds.items() if held]
-
-    def _extend_streaks(self, events: set[str]) -> None:
-        for name, length in self._streaks.items():
-            holds = "change" not in events if name == "no_change" else name in events
-            self._streaks[name] = length + 1 if holds else 0
-            self._longest[name] = max(self._longest[name], self._streaks[name])
 
     def _add(self, step: Parsed, words: set[str], events: set[str]) -> None:
         self._steps += 1

@@ -95,7 +95,8 @@ _QUOTED = re.compile(r"""'[^']*'|"[^"\\]*(?:\\.[^"\\]*)*"|\\.|#[^\n]*""", re.DOT
 _NOT_TO_A_FILE = re.compile(r">(?:&[\d-]|>?\s*/dev/\w+)")
 _SEPARATOR = re.compile(r"(\|\||&&|[;&|\n()])")
 _TEST_FILE = re.compile(r"(?:^|[/_.-])(?:run)?tests?(?:[_.-][^/]*)?$")
-_WRITES = (".write(", ".write_text(", ".writelines(", "writeFileSync(")
+#: Agents without an edit tool often edit through a throwaway script.
+_WRITES = re.compile(r"\.write(_text|lines)?\(|writeFileSync\(")
 
 #: Plain phrases, since searching for each is many times faster than one pattern for all.
 ERRORS = {
@@ -228,7 +229,8 @@ def actions_of(call: Call) -> set[Action]:
     if kind == "shell":
         return _shell_actions(_command(call.arguments))
     if kind == "interpreter":
-        return _script_actions(_text(call.arguments.get("code")))
+        writes = _WRITES.search(_text(call.arguments.get("code")))
+        return {"script", "edit"} if writes else {"script"}
     if kind == "editor":
         return {_EDITOR_COMMANDS.get(_text(call.arguments.get("command")), "edit")}
     return {kind}
@@ -271,14 +273,9 @@ def _shell_actions(command: str) -> set[Action]:
         # In `make | tail`, the second program only trims the output of the first.
         if action and not (separator == "|" and action in ("read", "search")):
             actions.add(action)
-    if "script" in actions and "create" not in actions:
-        actions |= _script_actions(command)
+    if "script" in actions and "create" not in actions and _WRITES.search(command):
+        actions.add("edit")
     return actions or {"other"}
-
-
-def _script_actions(code: str) -> set[Action]:
-    """Agents without an edit tool often edit through a throwaway script."""
-    return {"script", "edit"} if any(call in code for call in _WRITES) else {"script"}
 
 
 def _without_heredocs(command: str) -> str:

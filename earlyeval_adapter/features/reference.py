@@ -86,7 +86,9 @@ class Overlap:
 
 def _reference(row: Any) -> tuple[str, Reference]:
     task, patch, test_patch = row["instance_id"], row["patch"], row.get("test_patch") or ""
-    fixed, kept = _test_list(row.get("FAIL_TO_PASS")), _test_list(row.get("PASS_TO_PASS"))
+    lists = (row.get("FAIL_TO_PASS") or [], row.get("PASS_TO_PASS") or [])
+    # The published data set holds these lists as JSON text.
+    fixed, kept = (json.loads(tests) if isinstance(tests, str) else tests for tests in lists)
     files = {PurePosixPath(name) for name in _FILE.findall(patch)}
     changed = "\n".join(_changed(patch, "+") + _changed(patch, "-"))
     used = [attribute or call for attribute, call in _USED.findall(changed)]
@@ -98,11 +100,6 @@ def _reference(row: Any) -> tuple[str, Reference]:
         names=names,
         tests=_hashes(name for test in fixed for name in _TEST.findall(test)),
     )
-
-
-def _test_list(tests: Any) -> list[str]:
-    """The published data set holds these lists as JSON text."""
-    return list(json.loads(tests) if tests and isinstance(tests, str) else tests or ())
 
 
 def _changed(patch: str, sign: str) -> list[str]:

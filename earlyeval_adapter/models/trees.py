@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -28,12 +27,7 @@ class Trees:
 
     @classmethod
     def fit(
-        cls,
-        options: Mapping[str, object],
-        data: Dataset,
-        held: Dataset | None = None,
-        *,
-        rounds: int,
+        cls, options: dict[str, Any], data: Dataset, held: Dataset | None = None, *, rounds: int
     ) -> Trees:
         """With `held`, keeps the round that did best on it."""
         from lightgbm import early_stopping, train

@@ -6,7 +6,6 @@ import gzip
 import json
 import os
 import re
-import stat
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -96,9 +95,8 @@ class LogPath(_SystemPath):
 
     def glob(self, pattern: Any, **options: Any) -> Any:
         patterns = [pattern, f"{pattern}.gz"] if str(pattern).endswith(LOG_SUFFIXES) else [pattern]
-        return (
-            p.without_gz() for each in patterns for p in _SystemPath.glob(self, each, **options)
-        )
+        found = (path for each in patterns for path in _SystemPath.glob(self, each, **options))
+        return map(LogPath.without_gz, found)
 
     def rglob(self, pattern: Any, **options: Any) -> Any:
         return self.glob(f"**/{pattern}", **options)
@@ -210,7 +208,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         target.parent.mkdir(parents=True, exist_ok=True)
         if target.exists() and not target.is_file():
             raise InputError(f"{path}: not a regular file")
-        mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else None
+        mode = target.stat().st_mode & 0o7777 if target.exists() else None
         try:
             opener = partial(os.open, mode=0o666 if mode is None else 0o600)
             with open(draft, "wb", opener=opener) as file:

@@ -28,8 +28,8 @@ _CONVERT = "Write its runs in the common schema or as a results table (docs/logs
 _NOT_READ = f"in a layout that is not read. {_CONVERT}"
 #: Files that may hold runs, but that we do not read. By the end of the name:
 _FOREIGN_NAMES = {
-    r"\.traj": f"looks like a SWE-agent trajectory, which is not read. {_CONVERT}",
-    r"\.eval": f"looks like an Inspect log, which is not read. {_CONVERT}",
+    r"\.traj": f"looks like a SWE-agent trajectory, {_NOT_READ}",
+    r"\.eval": f"looks like an Inspect log, {_NOT_READ}",
     r"\.(zip|7z|rar|zst|(jsonl?|csv)\.(xz|bz2))": "only gzip and tar are read. Unpack it first",
     r"\.(xlsx?|ods|parquet)": "tables are read only as CSV. Save it as CSV UTF-8",
 }

@@ -40,6 +40,7 @@ _MISSING = frozenset(("", "-", "na", "n/a", "#n/a", "nan", "none", "null"))
 _PASSED = ("1", "true", "t", "yes", "y", "pass", "passed", "resolved", "success")
 _FAILED = ("0", "false", "f", "no", "n", "fail", "failed", "unresolved", "failure")
 _RESULTS = dict.fromkeys(_PASSED, True) | dict.fromkeys(_FAILED, False) | dict.fromkeys(_MISSING)
+_AFTER_QUOTE = re.compile(r'" +(?=[,;\t|\r\n]|$)')
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}$")
 
 
@@ -66,10 +67,11 @@ def _runs(file: IO[str], path: Path, required: tuple[str, ...]) -> Iterator[Run]
     lines = iter(partial(file.readline, MAX_BYTES + 1), "")
     top = list(islice(lines, _HEADER_LINES))
     if not (header := _header(top, required)):
-        columns = f"{', '.join(required[:-1])} and {required[-1]}"
-        raise InputError(f"{path}: needs a header with the columns {columns}")
+        raise InputError(f"{path}: needs a header with the columns {', '.join(required)}")
     above, delimiter = header
-    rows = csv.reader(chain(top[above:], lines), delimiter=delimiter, skipinitialspace=True)
+    # Strict, or a quote that is never closed would swallow all the rows after it.
+    tidy = (_AFTER_QUOTE.sub('"', line) for line in chain(top[above:], lines))
+    rows = csv.reader(tidy, delimiter=delimiter, skipinitialspace=True, strict=True)
     spellings: dict[str, str] = {}
     stem = Path(path.name.removesuffix(".gz")).stem
     try:
@@ -82,11 +84,7 @@ def _runs(file: IO[str], path: Path, required: tuple[str, ...]) -> Iterator[Run]
                 continue
             if any(map(str.strip, row[len(first) :])):
                 raise ValueError("has more cells than the header")
-            cells = {
-                column: row[at].strip("\0").strip()
-                for column, [at] in places.items()
-                if at < len(row)
-            }
+            cells = {key: _cell(key, row[at]) for key, [at] in places.items() if at < len(row)}
             if empty := [column for column in required[:-1] if not cells.get(column)]:
                 raise ValueError(f"{empty[0]} is empty")
             # One agent typed two ways would count as two, each with part of its results.
@@ -99,15 +97,18 @@ def _runs(file: IO[str], path: Path, required: tuple[str, ...]) -> Iterator[Run]
 
 
 def _run(cells: dict[str, str], agent: str, unnamed: str) -> Run:
+    result = re.sub(r"(?<=\d)([.,]0*)?(e\+?0+)?$", "", cells.get("resolved", "").lower())
+    if result not in _RESULTS:
+        raise ValueError(f"resolved is {cells['resolved']!r:.40}; use 1 or 0, or true or false")
     steps = _amount(cells, "steps")
     if steps is not None and steps % 1:
         raise ValueError(f"steps is {cells['steps']!r}, which is not a whole number")
     return Run(
         sweep=agent,
         agent=agent,
-        task=_identifier(cells["task"]),
-        run=_identifier(cells.get("run") or unnamed),
-        resolved=_result(cells.get("resolved", "")),
+        task=cells["task"],
+        run=cells.get("run") or unnamed,
+        resolved=_RESULTS[result],
         cost=_amount(cells, "cost"),
         seconds=_amount(cells, "seconds"),
         step_count=None if steps is None else int(steps),
@@ -128,24 +129,14 @@ def _places(header: list[str]) -> dict[str, list[int]]:
     places = defaultdict(list)
     for place, cell in enumerate(header):
         places["_".join(cell.lower().replace("-", " ").split())].append(place)
-    found = {
-        column: [places[n] for n in names if n in places] for column, names in _COLUMNS.items()
-    }
-    return {column: present[0] for column, present in found.items() if present}
+    found = {key: [places[n] for n in names if n in places] for key, names in _COLUMNS.items()}
+    return {key: present[0] for key, present in found.items() if present}
 
 
-def _identifier(cell: str) -> str:
-    """pandas writes 7 as 7.0 once its column has an empty cell."""
-    return cell[:-2] if cell.endswith(".0") and cell[:-2].isdigit() else cell
-
-
-def _result(cell: str) -> bool | None:
-    if (word := cell.lower()) in _RESULTS:
-        return _RESULTS[word]
-    try:
-        return {1.0: True, 0.0: False}[float(cell.replace(",", "."))]
-    except (ValueError, KeyError):
-        raise ValueError(f"resolved is {cell!r:.40}; use 1 or 0, or true or false") from None
+def _cell(column: str, text: str) -> str:
+    """pandas writes the id 7 as 7.0 once its column has an empty cell."""
+    text = text.strip("\0").strip()
+    return text[:-2] if column != "agent" and re.fullmatch(r"\d+\.0", text) else text
 
 
 def _amount(cells: dict[str, str], column: str) -> float | None:

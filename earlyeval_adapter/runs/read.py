@@ -24,8 +24,7 @@ from earlyeval_adapter.text import digest, plural
 T = TypeVar("T")
 
 #: Starting workers takes about a second, which fewer sources and bytes than these never win back.
-_MANY_SOURCES = 200
-_MANY_BYTES = 30 * 2**20
+_MANY_SOURCES, _MANY_BYTES = 200, 30 * 2**20
 #: Steps with this many different words are not the same in two sweeps by chance. Set by judgement.
 _DISTINCTIVE_WORDS = 150
 _NO_OUTCOMES = (

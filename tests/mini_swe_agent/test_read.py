@@ -4,7 +4,7 @@ import os
 import pytest
 
 from earlyeval_adapter import Call, Step
-from earlyeval_adapter.runs.mini import steps_of
+from earlyeval_adapter.runs.chat import mini_steps
 from earlyeval_adapter.runs.read import read_sweeps
 from earlyeval_mini_swe_agent import adapter, read
 
@@ -42,7 +42,7 @@ def test_a_1x_trajectory():
         said(SUBMIT),
         user("diff --git a/a.py b/a.py"),
     ]
-    steps = steps_of(messages)
+    steps = mini_steps(messages)
     assert steps[0] == Step(
         thought="Thinking.", calls=bash("ls"), observation="no such file", exit_code=2
     )
@@ -62,7 +62,7 @@ def test_a_2x_trajectory_on_the_responses_api():
         {"output": "templated", "extra": {"raw_output": "A", "returncode": 0}},
         {"extra": {"raw_output": "B", "returncode": -1, "exception_info": "timed out"}},
     ]
-    assert steps_of([response, *results, {"role": "exit", "content": "diff"}]) == [
+    assert mini_steps([response, *results, {"role": "exit", "content": "diff"}]) == [
         Step(
             thought="Two.",
             calls=bash("a") + bash("b"),

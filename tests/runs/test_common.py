@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from click.testing import CliRunner
 
 from earlyeval_adapter.cli import main
@@ -17,11 +18,12 @@ def sizes(*paths):
     return {sweep.name: len(sweep.runs) for sweep in read_sweeps(paths, lambda run: None)}
 
 
-def test_convert_loses_nothing(tmp_path):
+@pytest.mark.parametrize("name", ["out.jsonl", "out.jsonl.gz"])
+def test_convert_loses_nothing(tmp_path, name):
     runs = synthetic.make_sweep("s", 0)
     source = synthetic.write(tmp_path / "in.jsonl", runs)
-    CliRunner().invoke(main, ["convert", str(source), "-o", str(tmp_path / "out.jsonl")])
-    [sweep] = read_sweeps([tmp_path / "out.jsonl"], lambda run: run)
+    CliRunner().invoke(main, ["convert", str(source), "-o", str(tmp_path / name)])
+    [sweep] = read_sweeps([tmp_path / name], lambda run: run)
     assert [run for _, run in sweep.runs] == runs
 
 
