@@ -73,7 +73,6 @@ def _runs(file: IO[str], path: Path, required: tuple[str, ...]) -> Iterator[Run]
     tidy = (_AFTER_QUOTE.sub('"', line) for line in chain(top[above:], lines))
     rows = csv.reader(tidy, delimiter=delimiter, skipinitialspace=True, strict=True)
     spellings: dict[str, str] = {}
-    stem = Path(path.name.removesuffix(".gz")).stem
     try:
         places = _places(first := next(rows))
         if twice := [column for column, at in places.items() if at[1:]]:
@@ -90,10 +89,11 @@ def _runs(file: IO[str], path: Path, required: tuple[str, ...]) -> Iterator[Run]
             # One agent typed two ways would count as two, each with part of its results.
             name = cells.get("agent", "")
             agent = spellings.setdefault(" ".join(normalize("NFKC", name).casefold().split()), name)
-            yield _run(cells, agent, f"{stem}-{above + rows.line_num}")
+            yield _run(cells, agent, f"{path.stem}-{above + rows.line_num}")
     except (ValueError, csv.Error) as error:
         line = "" if isinstance(error, UnicodeError) else f":{above + rows.line_num}"
-        raise InputError(f"{path}{line}: {reason(error)}") from error
+        why = f"a stray quote ({error})" if isinstance(error, csv.Error) else reason(error)
+        raise InputError(f"{path}{line}: {why}") from error
 
 
 def _run(cells: dict[str, str], agent: str, unnamed: str) -> Run:

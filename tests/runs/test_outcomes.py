@@ -47,7 +47,7 @@ def test_tables_read_alike_however_they_were_saved(tmp_path, text):
         ("agent;task;resolved;cost\na;t;1;1,234\n", "csv:2: cost is '1,234'"),
         ("agent,task,resolved,cost\na,t,1,inf\n", "csv:2: cost is 'inf'"),
         ("agent,task,resolved,steps\na,t,1,2.5\n", "csv:2: steps is '2.5'"),
-        ('agent,task,resolved,note\na,t,1,"open\na,u,0,\n', "csv:3: unexpected end of data"),
+        ('agent,task,resolved,note\na,t,1,"open\na,u,0,\n', "csv:3: a stray quote"),
         ("agent,task,resolved\n,t,1\n", "csv:2: agent is empty"),
         ("agent,task,resolved\na,t,1\n".encode("utf-16"), "csv: not UTF-8"),
     ],
