@@ -19,6 +19,7 @@ from benchmarks import straightforward
 from benchmarks.speed_hosts import HOSTS, Host
 from earlyeval_adapter import Call, Monitor, Run, Step, Sweep
 from earlyeval_adapter.runs.read import read_sweeps
+from earlyeval_terminal_bench.installed import BYTES_PER_SECOND
 from earlyeval_terminal_bench.steps import log_of
 
 #: Milliseconds, by what was timed.
@@ -155,11 +156,12 @@ def following_table(corpus: Path) -> Iterator[list[str]]:
     """An agent in Harbor's sandbox writes its whole log again at each step, and so it is read."""
     host = next(host for host in HOSTS if host.name == "Terminal-Bench")
     steps = [step for run in read_runs(corpus / host.sweep) for step in run.steps]
-    yield ["Reading an installed agent's log", "Milliseconds"]
+    yield ["Reading an installed agent's log", "Milliseconds", "Seconds apart", "Share of a core"]
     for count in (100, 2000):
         entries = [entry for step in steps[:count] for entry in host.events(step, 0)]
         data, times = json.dumps({"steps": entries}).encode(), list[float]()
         for _ in range(9):
             with timed(times):
                 log_of(json.loads(data))
-        yield [f"at step {count:,}", f"{np.median(times):.1f}"]
+        took, pause = np.median(times), len(data) / BYTES_PER_SECOND
+        yield [f"at step {count:,}", f"{took:.1f}", f"{pause:.1f}", f"{took / 1000 / pause:.1%}"]
