@@ -42,7 +42,7 @@ WEAK = "vanillux2_qwen3.5-4b"
 OUTAGE_STEPS = 5
 
 #: Fitting history is the slow part, so the seeds share this many plays of a series' earlier jobs.
-PASTS = 5
+PASTS = 3
 
 
 @frozen

@@ -109,9 +109,9 @@ class Budget:
         odds = (max(self._planned, self._runs, _UNIT) / _UNIT) ** 2
         doubts = self._doubts[verdict]
         doubt: float = len(doubts) - bisect_left(doubts, self._borne_out[verdict])
-        # Each of these stops may add 1 to the variance, and the score can bear about `odds` of it.
-        doubt *= 1 + (doubt / odds) ** 2
-        doubt += 1 + _LASTING * (self._wrong[verdict] + self._upsets[verdict])
+        doubt += _LASTING * (self._wrong[verdict] + self._upsets[verdict])
+        # A doubtful stop may add 1 to the variance, and the score can bear about `odds` of that.
+        doubt = 1 + doubt * (1 + (doubt / odds) ** 2)
         return max(least, doubt / (doubt + odds))
 
     def check_breaker(self) -> str:
