@@ -157,9 +157,9 @@ class JobBelief:
         share = self._constants.breakthrough[1] * self._prior.rare[rows, None]
         so_far = posterior @ likelihood(passes, attempts, fit).T if attempts else 1
         and_pass = posterior @ likelihood(passes + 1, attempts + 1, fit).T
-        # A task that a breakthrough solves passes four times in five.
-        solved = share * 0.8**passes * 0.2 ** (attempts - passes)
-        better = ((1 - share) * and_pass + 0.8 * solved) / ((1 - share) * so_far + solved)
+        rate = self._constants.solved
+        solved = share * rate**passes * (1 - rate) ** (attempts - passes)
+        better = ((1 - share) * and_pass + rate * solved) / ((1 - share) * so_far + solved)
         return np.concatenate([and_pass / so_far, better], axis=1)
 
 

@@ -38,7 +38,7 @@ _STEPS = 30
 
 @frozen(kw_only=True)
 class Constants:
-    """Stored in each model, so that it keeps its scores. All were chosen on our corpus."""
+    """Stored in each model, so that it keeps its scores. Set by judgement on the corpus."""
 
     #: An agent's fit to a task has one deviation or, in a share of cases, a far wider one: now and
     #: then a scaffold just cannot do an easy task, or has a knack for one.
@@ -48,6 +48,8 @@ class Constants:
     #: The chance of such a breakthrough, the share of those tasks that it solves, and the chance
     #: below which it is ruled out, which takes failures on four of them.
     breakthrough: tuple[float, ...] = (0.3, 0.3, 0.13)
+    #: How often it passes a task that it solves.
+    solved: float = 0.8
     #: The share of its runs that an agent does not lose to faults, and the chance given to each.
     reliability: tuple[float, ...] = (1, 0.85, 0.65, 0.03)
     reliable: tuple[float, ...] = (0.85, 0.09, 0.05, 0.01)
