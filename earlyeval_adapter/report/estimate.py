@@ -95,10 +95,13 @@ def estimate(credited: Sequence[Credit]) -> Estimate | None:
         return None
     passed = sum(run.outcome is True for run in counted)
     unknown = sum(run.outcome is None for run in counted)
-    size = max(sum(credit.weight for credit in credited), len(counted) - unknown, 1)
+    # Errors can seem to stand for more runs than there are. Those go back in at the pass rate.
+    weight, graded = sum(credit.weight for credit in credited), len(counted) - unknown
+    size = max(weight, graded, 1)
+    restored = (size - weight) * passed / (graded or 1)
     guesses = [min(max(credit.value, 0), 1) for credit in credited if credit.guessed]
     return Estimate(
-        mean=sum(credit.value for credit in credited) / size,
+        mean=(sum(credit.value for credit in credited) + restored) / size,
         variance=draw_variance(credited) / size**2,
         possible=(passed / len(counted), (passed + unknown) / len(counted)),
         slack=(sum(guesses) / size, (len(guesses) - sum(guesses)) / size),

@@ -47,6 +47,13 @@ def test_errors_that_the_host_leaves_out_stand_for_skipped_ones_too():
     assert estimate(credit_runs(job)).mean == approx(0.5)
 
 
+def test_a_job_of_nearly_all_errors_rests_on_its_few_outcomes():
+    job = skips(10) + sampled(30, None, error=True) + sampled(2, True) + sampled(2, False)
+    found = estimate(credit_runs(job))
+    assert found.mean == approx(0.5)
+    assert found.interval == approx(found.possible)
+
+
 def test_balanced_attempts_that_agree_leave_little_variance():
     def variance(names):
         job = []
