@@ -61,6 +61,7 @@ def test_errors_count_as_the_host_counts_them():
     assert score(skips(4) + sampled(4, None, error=True)) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", [None, False])
 def test_unbiased_and_covering_with_a_wrong_model_and_errors(error):
     chance = random.Random(0)
