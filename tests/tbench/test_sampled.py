@@ -57,7 +57,8 @@ def test_a_job_with_no_model_is_sampled_killed_resumed_and_reopened(new_rig):
             process.kill()
             killed.set()
     rig.drop_empty_results()
-    before, kept = rig.records(), set(rig.results())
+    before = [record for record in rig.records() if record.draw]  # else killed as it was drawn
+    kept = set(rig.results())
     assert any(record.skipped and record.run in kept for record in before)
     assert any(record.run not in kept for record in before)
     lost_starts = set(rig.starts()) - kept

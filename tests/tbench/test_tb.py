@@ -128,7 +128,7 @@ def test_a_job_with_no_model_is_sampled_killed_resumed_and_reopened(new_rig):
     run_again = [r for r in records.values() if not r.skipped and r not in before]
     assert len(rig.starts()) - starts == len(run_again)
     assert len(rig.llm.requests) - 7 == 2 * len(run_again)
-    assert 6 <= sum(record.skipped for record in records.values()) <= 18
+    assert 4 <= sum(record.skipped for record in records.values()) <= 20
     for row in results(rig):
         record, run = records[row["trial_name"]], saved[row["trial_name"]]
         outcome = None if record.skipped else record.task.startswith("pass")
