@@ -48,6 +48,8 @@ _END = 200_000
 
 
 def find(path: Path) -> Source | None:
+    if path.name == "traj_log_all.jsonl" and any(path.parent.glob(f"*/*/{LOG}")):
+        return Source(path, path.parent, read_nothing)
     if path.name == LOG:
         path = path.parent
     if path.is_dir():
@@ -76,6 +78,11 @@ def read_folder(folder: Path) -> Iterator[Run]:
     if run.resolved is None and not (folder / LOG).exists():
         raise ValueError(f"has no {LOG}: the task is running, was killed or was reopened")
     yield run
+
+
+def read_nothing(path: Path) -> tuple[()]:
+    """`run_parallel.sh` ends by joining copies of all the logs, those of earlier tries included."""
+    return ()
 
 
 def read_published(path: Path) -> Iterator[Run]:

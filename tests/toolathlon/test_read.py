@@ -92,12 +92,13 @@ def test_the_hosts_totals_are_taken_if_they_cover_every_step(tmp_path, requests,
     assert run.seconds == 120
 
 
-def test_earlier_attempts_and_workspaces_are_not_runs(tmp_path):
+def test_earlier_attempts_workspaces_and_joined_logs_are_not_runs(tmp_path):
     task = tmp_path / "dumps/finalpool/a"
     dump(task, "a", {"pass": True})
     dump(task / "legacy_results/run1", "a", {"pass": False})
     dump(task / "workspace", "b", {"pass": False})
     dump(task.with_name("reopened") / "legacy_results/stopped1", "reopened", {"pass": None})
+    (tmp_path / "dumps/traj_log_all.jsonl").write_bytes((task / "traj_log.json").read_bytes())
     [sweep] = read_sweeps([tmp_path / "dumps"], lambda run: None)
     assert [(run.task, run.resolved) for run, _ in sweep.runs] == [("a", True)]
     assert [skipped.path for skipped in sweep.skipped] == [str(task.with_name("reopened"))]
