@@ -5,11 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 import click
-from attrs import asdict
 
 from earlyeval_adapter.cli import _options, _show
-from earlyeval_adapter.ledger.changes import open_ledger
-from earlyeval_adapter.ledger.home import Home
 from earlyeval_adapter.settings import setting
 from earlyeval_adapter.text import plural
 
@@ -35,7 +32,10 @@ _WORDS = {
 @_options.json_option
 def label(paths: tuple[Path, ...], sweep: str, as_json: bool) -> None:
     """Give a job its outcomes, from a grader's report, a CSV or logs."""
+    from attrs import asdict
+
     from earlyeval_adapter.launch.labels import apply, read_labels
+    from earlyeval_adapter.ledger.changes import open_ledger
 
     with open_ledger() as ledger:
         labels = read_labels(ledger, paths, sweep)
@@ -61,6 +61,7 @@ def label(paths: tuple[Path, ...], sweep: str, as_json: bool) -> None:
 def reopen(name: str, job: Path | None, as_json: bool) -> None:
     """Set skipped and stopped runs aside, for a resume to run them in full."""
     from earlyeval_adapter.launch.reopen import named, reopen
+    from earlyeval_adapter.ledger.changes import open_ledger
 
     with open_ledger() as ledger:
         done = [(sweep, reopen(ledger, sweep, job)) for sweep in named(ledger, name, job)]
@@ -78,9 +79,8 @@ def reopen(name: str, job: Path | None, as_json: bool) -> None:
 @_options.json_option
 def disable(as_json: bool) -> None:
     """Stop all stopping, in jobs that are already running too."""
-    # A job with another EARLYEVAL_HOME is out of its reach.
-    where = Home().path
-    _switch(True, as_json, f"No run recorded in {where} will be stopped until `earlyeval enable`.")
+    # It names the folder, because a job with another EARLYEVAL_HOME is out of its reach.
+    _switch(True, as_json, "No run recorded in {} will be stopped until `earlyeval enable`.")
 
 
 @click.command()
@@ -91,8 +91,11 @@ def enable(as_json: bool) -> None:
 
 
 def _switch(disabled: bool, as_json: bool, line: str) -> None:
-    Home().set_disabled(disabled)
+    from earlyeval_adapter.ledger.home import Home
+
+    home = Home()
+    home.set_disabled(disabled)
     if as_json:
         _show.print_json({"disabled": disabled})
     else:
-        _show.say([line])
+        _show.say([line.format(home.path)])

@@ -108,6 +108,7 @@ JSON = st.recursive(
 
 @settings(derandomize=True, deadline=None)
 @given(st.sampled_from(["bash", "file_editor", "python"]), JSON | TEXT, TEXT)
+@pytest.mark.slow
 def test_any_arguments_give_a_row(tool, value, observation):
     call = Call(tool, {"command": value, "code": value})
     assert features(Step(calls=[call], observation=observation))["calls"] == 1

@@ -99,6 +99,7 @@ def test_a_hung_grader_is_ended_with_all_that_it_started(launch):
     assert not running(Path("pid").read_text().strip())
 
 
+@pytest.mark.slow
 def test_by_default_a_hung_grader_is_not_awaited_for_long(toy, model):
     impatient = (
         "from earlyeval_adapter.launch import grading; grading.PATIENCE_SECONDS = 1\n"
@@ -111,6 +112,7 @@ def test_by_default_a_hung_grader_is_not_awaited_for_long(toy, model):
     assert "--grade-timeout gives it longer" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_signal_ends_the_wait_for_the_grader(launch):
     script = WAIT + sweep("even-0") + "wait(lambda: os.path.exists('pid'))"
     process = launch(script, "--grade", HANGING, background=True)
@@ -121,6 +123,7 @@ def test_a_signal_ends_the_wait_for_the_grader(launch):
     assert not running(Path("pid").read_text().strip())
 
 
+@pytest.mark.slow
 def test_a_resume_grades_what_was_left_but_no_other_sweep(launch, runs):
     launch(sweep("pass-0") + "toy_host.sweep('other', ['pass-9'])")
     launch(sweep("pass-0", "pass-1"), "--grade", GRADER)

@@ -195,6 +195,7 @@ def test_one_job_of_a_sweep_is_reopened_and_no_other_takes_its_turn(play, runs):
     assert found == {"hard-0/old": (1, True), "hard-0/new": (1, False), "hard-0/next": (1, True)}
 
 
+@pytest.mark.slow
 def test_reopened_runs_are_resumed_in_full(launch, earlyeval, ledger):
     script = "import toy_host; toy_host.sweep('out', ['hard-0', 'even-0'])"
     launch(script)

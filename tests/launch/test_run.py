@@ -60,6 +60,7 @@ with Monitor({arguments}).sweep("own").watch("hard-1") as watch:
     assert "own (job" in done.stderr
 
 
+@pytest.mark.slow
 def test_options_beat_variables_which_beat_the_projects_file(earlyeval, ledger, monkeypatch):
     Path("rules/sub").mkdir(parents=True)
     Path("rules/mine.toml").write_text('extends = "shadow"')
@@ -170,6 +171,7 @@ def test_looking_for_the_host_does_not_use_up_its_hook(launch):
     assert rows("out")[0]["steps"] == 3
 
 
+@pytest.mark.slow
 def test_workers_of_every_kind_are_reached(launch, runs):
     done = launch("""
 import multiprocessing, subprocess, sys, threading
@@ -266,6 +268,7 @@ def test_a_ledger_that_breaks_after_the_start_is_a_counted_fault(launch, monkeyp
     assert "1 fault" in done.stderr
 
 
+@pytest.mark.slow
 def test_sweep_identity(launch, ledger):
     def sweep(folder, task, prompt="fix it"):
         return f"import toy_host; toy_host.sweep({folder!r}, [{task!r}], {prompt!r})\n"
@@ -285,6 +288,7 @@ def test_sweep_identity(launch, ledger):
 
 
 @pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")
+@pytest.mark.slow
 def test_uv_run_with(toy, model, bare_python, runs):
     """The launcher is in uv's overlay, and the host in an environment that lacks us."""
     Path("job.py").write_text(SWEEP)

@@ -34,6 +34,7 @@ def count(process):
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.slow
 def test_each_signal_arrives_once(launch, send):
     process = launch(COUNTING, background=True, start_new_session=True)
     assert process.stdout.readline() == "ready\n"

@@ -187,6 +187,7 @@ def test_too_little_to_learn_from_says_what_is_needed(kept):
         synthetic.train([runs])
 
 
+@pytest.mark.slow
 def test_a_table_of_results_alone_makes_a_model_that_saves_steps(tmp_path):
     rows = [f"{r.sweep},{r.task},{int(r.resolved)}" for runs in synthetic.history() for r in runs]
     (tmp_path / "results.csv").write_text("\n".join(["agent,task,resolved", *rows]))

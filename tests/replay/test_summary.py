@@ -99,6 +99,7 @@ def test_the_figures_follow_from_the_runs(logs, model):
     assert own["step_cap"] == 0  # every run is as long as every other
 
 
+@pytest.mark.slow
 def test_a_shadow_stops_nothing_and_leads_with_what_its_flags_would_save(logs, model):
     arguments = [logs, "--model", model, *STOPPING[2:], "--set=enforce=0"]
     found = data(*arguments)
@@ -117,6 +118,7 @@ def test_without_costs_it_counts_tokens_as_the_policy_does(tmp_path, model):
     assert "of 80,800 tokens" in replay(logs, "--model", model, "--policy=sampled").stdout
 
 
+@pytest.mark.slow
 def test_a_gain_that_stopping_hides_shows_in_the_ranking(tmp_path, model):
     logs = write_sweep(tmp_path / "runs.jsonl", "better", EASY + HARD[:12] + EVEN[:9])
     write_sweep(logs, "usual", EASY + EVEN[:10])
@@ -214,6 +216,7 @@ def test_the_page_is_written_though_stdout_closes(logs, model, tmp_path):
     assert "Savings against errors" in Page(tmp_path / "p").text
 
 
+@pytest.mark.slow
 def test_the_page_charts_every_flagged_run(logs, model, tmp_path):
     found = data(logs, "--model", model, *STOPPING, "--html", tmp_path / "page.html")
     flags = sum(run["flag"] is not None for run in found["runs"])

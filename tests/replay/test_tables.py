@@ -200,6 +200,7 @@ def test_train_freezes_the_ledgers_history(tmp_path):
     assert "nightlu" in earlyeval("train", "--ledger=nightlu", "-o", tmp_path / "m", code=2).stderr
 
 
+@pytest.mark.slow
 def test_policies_are_tried_only_on_a_job_that_stopped_nothing(synthetic_model):
     trials = try_policies(night("full").records(), synthetic_model)
     assert trials.keys() >= {"sampled", "failure-only", "dual"}

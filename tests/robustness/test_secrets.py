@@ -34,6 +34,7 @@ def unpacked(path):
 
 
 @pytest.mark.parametrize("recipe", ["default", "paper"])
+@pytest.mark.slow
 def test_a_planted_secret_goes_nowhere(recipe, cli, tmp_path, home, monkeypatch, request):
     monkeypatch.delenv("EARLYEVAL_STRICT")
     logs, model, log = tmp_path / "logs", home / "m.model", io.StringIO()

@@ -84,6 +84,7 @@ def test_a_bad_setting_is_refused(setting):
         load_policy("shadow", [setting])
 
 
+@pytest.mark.slow
 def test_a_cut_off_or_altered_model_is_refused_or_is_the_same_model(model, tmp_path):
     data, chance, path = model.read_bytes(), random.Random(0), tmp_path / "damaged.model"
     same = 0

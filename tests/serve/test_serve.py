@@ -186,6 +186,7 @@ def test_a_forgotten_run_is_sent_again(client, monkeypatch):
     assert [feed(run, 1) for _ in range(3) for run in runs] == [[False]] * 4 + [[True]] * 2
 
 
+@pytest.mark.slow
 def test_200_concurrent_runs_get_the_decisions_that_they_would_in_process(model, tmp_path):
     """Half of the flags are audits, so the decisions differ within each kind of task."""
     settings, rng = [*EAGER, "enforce=0.5"], random.Random(0)

@@ -358,6 +358,7 @@ def test_a_tb_run_has_the_trials_that_only_its_own_results_list(tmp_path):
         assert skipped.path.endswith("e.1")
 
 
+@pytest.mark.slow
 def test_the_corpus(corpus):
     def totals(*paths):
         sweeps = read_sweeps(paths, lambda run: len(run.steps))

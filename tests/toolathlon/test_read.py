@@ -192,6 +192,7 @@ def test_a_huge_live_result_keeps_the_ends_that_its_log_gives(shift):
     assert live.exit_code == saved.exit_code == 3
 
 
+@pytest.mark.slow
 def test_the_corpus(corpus):
     sweeps = read_sweeps([corpus / "toolathlon"], lambda run: len(run.steps))
     assert [
