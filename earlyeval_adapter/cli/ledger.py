@@ -5,8 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 
 import click
+from attrs import asdict
 
 from earlyeval_adapter.cli import _options, _show
+from earlyeval_adapter.ledger.changes import open_ledger
+from earlyeval_adapter.ledger.home import Home
 from earlyeval_adapter.settings import setting
 from earlyeval_adapter.text import plural
 
@@ -32,10 +35,7 @@ _WORDS = {
 @_options.json_option
 def label(paths: tuple[Path, ...], sweep: str, as_json: bool) -> None:
     """Give a job its outcomes, from a grader's report, a CSV or logs."""
-    from attrs import asdict
-
     from earlyeval_adapter.launch.labels import apply, read_labels
-    from earlyeval_adapter.ledger.changes import open_ledger
 
     with open_ledger() as ledger:
         labels = read_labels(ledger, paths, sweep)
@@ -61,7 +61,6 @@ def label(paths: tuple[Path, ...], sweep: str, as_json: bool) -> None:
 def reopen(name: str, job: Path | None, as_json: bool) -> None:
     """Set skipped and stopped runs aside, for a resume to run them in full."""
     from earlyeval_adapter.launch.reopen import named, reopen
-    from earlyeval_adapter.ledger.changes import open_ledger
 
     with open_ledger() as ledger:
         done = [(sweep, reopen(ledger, sweep, job)) for sweep in named(ledger, name, job)]
@@ -91,8 +90,6 @@ def enable(as_json: bool) -> None:
 
 
 def _switch(disabled: bool, as_json: bool, line: str) -> None:
-    from earlyeval_adapter.ledger.home import Home
-
     home = Home()
     home.set_disabled(disabled)
     if as_json:

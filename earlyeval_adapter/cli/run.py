@@ -11,6 +11,13 @@ from click.core import ParameterSource
 
 from earlyeval_adapter.cli import _options, _show
 from earlyeval_adapter.errors import InputError
+from earlyeval_adapter.launch.environment import restored
+from earlyeval_adapter.launch.grading import Grader
+from earlyeval_adapter.launch.launcher import Launch
+from earlyeval_adapter.launch.process import exit_like
+from earlyeval_adapter.live.monitor import Monitor
+from earlyeval_adapter.policy.load import load_policy, policy_files
+from earlyeval_adapter.serve.service import handlers
 from earlyeval_adapter.settings import variable
 
 _STDERR = 2
@@ -70,11 +77,6 @@ def run(
     command: tuple[str, ...],
 ) -> None:
     """Run your own evaluation, unedited, under a policy."""
-    from earlyeval_adapter.launch.environment import restored
-    from earlyeval_adapter.launch.grading import Grader
-    from earlyeval_adapter.launch.launcher import Launch
-    from earlyeval_adapter.launch.process import exit_like
-    from earlyeval_adapter.live.monitor import Monitor
 
     source = click.get_current_context().get_parameter_source
     names = ("policy", "settings", "model", "sweep", "server")
@@ -129,9 +131,7 @@ def serve(
 
     Clients need the token: EARLYEVAL_TOKEN, or else one that is made and kept in the state folder.
     """
-    from earlyeval_adapter.live.monitor import Monitor
-    from earlyeval_adapter.serve.app import Server
-    from earlyeval_adapter.serve.service import handlers
+    from earlyeval_adapter.serve.app import Server  # needs an extra
 
     monitor = Monitor(model, policy, settings=settings, baseline=baseline, server="")
     token = variable("token").strip()
@@ -152,7 +152,6 @@ def serve(
 @_options.json_option
 def policies(as_json: bool) -> None:
     """List the policies that can be named."""
-    from earlyeval_adapter.policy.load import load_policy, policy_files
 
     found = [(name, path, load_policy(path)) for name, path in policy_files().items()]
     if as_json:
