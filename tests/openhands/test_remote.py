@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 
 from earlyeval_adapter import Monitor
+from earlyeval_adapter.launch.reopen import reopen
 from earlyeval_adapter.runs.read import read_sweeps
 from earlyeval_adapter.testing import EAGER, SKIP_ALL
 from earlyeval_adapter.testing.llm import ScriptedLLM, reply
@@ -101,17 +102,28 @@ def test_one_aborted_request_at_most_and_no_tool(hook, launch, converse, llm):
 
 
 def test_a_skip_makes_no_request_not_even_for_a_title(hook, launch, converse, llm, store):
+    def saved(conversation):
+        (sweep,) = read_sweeps([*store.rglob(conversation.id.hex)], lambda run: len(run.steps))
+        return [(run.task, run.stopped, steps) for run, steps in sweep.runs]
+
     hook()
     launch(settings=SKIP_ALL, sweep="nightly")
     first = converse(tags={"task": "hard-0"})
     first.run(timeout=120)
     monitor = launch(settings=SKIP_ALL, sweep="nightly")
-    converse(None, first.folder, conversation_id=first.id).run(timeout=120)
+    second = converse(None, first.folder, conversation_id=first.id)
+    second.run(timeout=120)
     time.sleep(2 * LATENCY)
     assert llm.requests == []
     assert [(record.skipped, record.error) for record in records(monitor)] == [(True, False)]
-    (sweep,) = read_sweeps(list(store.rglob(first.id.hex)), lambda run: len(run.steps))
-    assert [(run.task, run.stopped, steps) for run, steps in sweep.runs] == [("hard-0", True, 0)]
+    assert saved(first) == [("hard-0", True, 0)]
+
+    reopen(monitor.ledger, *monitor.ledger.sweeps())
+    llm.latency = 0
+    for client in (first, second):  # as if their processes had ended
+        drop(client, lambda event: True)
+    converse(None, first.folder, conversation_id=first.id).run(timeout=120)
+    assert saved(first) == [("hard-0", False, LENGTH)]
 
 
 def test_an_outage_is_an_error_and_the_iteration_limit_is_not(converse, llm, monitor):

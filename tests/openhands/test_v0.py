@@ -7,6 +7,7 @@ from itertools import count
 
 import pytest
 
+from earlyeval_adapter.launch.reopen import reopen
 from earlyeval_adapter.runs.read import read_sweeps
 from earlyeval_adapter.testing import SKIP_ALL, conformance
 from earlyeval_adapter.testing.llm import ScriptedLLM, reply
@@ -56,12 +57,16 @@ def test_no_request_and_no_tool_follows_the_decision(hook, launch, run):
     assert [(r.flag.step, r.usage.estimated) for r in records(monitor)] == [(3, False)] * TRIALS
 
 
-def test_a_skip_outlasts_a_restart(hook, launch, run, tmp_path):
+def test_a_skip_outlasts_a_restart_until_it_is_reopened(hook, launch, run, tmp_path):
     hook()
     for _ in range(2):
         monitor = launch(settings=SKIP_ALL, sweep="nightly")
         assert run("hard-0", tmp_path) == ("stopped", 0, [])
     assert [(record.skipped, record.error) for record in records(monitor)] == [(True, False)]
+    reopen(monitor.ledger, *monitor.ledger.sweeps())
+    assert run("hard-0", tmp_path)[:2] == ("finished", LENGTH)
+    (sweep,) = read_sweeps([tmp_path / "store/sessions"], lambda run: len(run.steps))
+    assert [(saved.stopped, steps) for saved, steps in sweep.runs] == [(False, LENGTH)]
 
 
 def test_an_outage_is_an_error(hook, launch, run, llm):
