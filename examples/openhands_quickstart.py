@@ -1,7 +1,7 @@
 """One small OpenHands sweep, three times: in full, under `sampled` and under `failure-only`.
 
 The conversations, their tools and the policies are real. The LLM is a script, so no key is
-needed: it passes each SWE-bench Verified task about as often as past agents did.
+needed. It plays a weak agent, which passes mostly the SWE-bench Verified tasks that others did.
 """
 
 import json
@@ -30,17 +30,17 @@ from earlyeval_openhands import watch
 HISTORY = load_model("swe-bench-verified")
 TASKS = sorted(HISTORY.tasks)[::6]
 PAST, DICE = HISTORY.predictor.belief(), random.Random(0)
-SOLVES = {task for task in TASKS if DICE.random() < PAST.forecast(task).chance}
+SOLVES = {task for task in TASKS if DICE.random() < PAST.forecast(task).chance ** 3}
 
 
 def scripted_model(request):
-    """Writes a fix in its third step, or else looks around for twelve steps and gives up."""
+    """Writes a fix in its fourth step, or else looks around for twelve steps and gives up."""
     job, step = json.loads(request["messages"][1]["content"][0]["text"]), turn(request) + 1
     solves = job["task"] in SOLVES
-    if step == (4 if solves else 12):
+    if step == (5 if solves else 12):
         return reply(None, ("finish", {"message": "Fixed." if solves else "I could not fix it."}))
     edit = {"command": "view", "path": f"{job['folder']}/missing_{step}.py"}
-    if solves and step == 3:
+    if solves and step == 4:
         edit = {"command": "create", "path": f"{job['folder']}/fix.py", "file_text": "pass"}
     return reply("Let me try this.", ("file_editor", edit))
 
@@ -55,7 +55,7 @@ def sweep(policy, scratch):
             folder = scratch / policy / task
             agent = Agent(llm=LLM(**settings), tools=[Tool(name=FileEditorTool.name)])
             conversation = Conversation(agent, workspace=folder, visualizer=None)
-            watcher = watch(conversation, monitor, task=task, graded=True)  # the one line to add
+            watcher = watch(conversation, monitor, task=task, tasks=TASKS, graded=True)
             conversation.send_message(json.dumps({"task": task, "folder": str(folder)}))
             conversation.run()
             watcher.grade(passed := (folder / "fix.py").exists())
@@ -74,8 +74,8 @@ def main(scratch):
         print(f"\nUnder `{policy}`: {requests} requests. The true score is {true:.1%}.")
         print(*hosts.summary(monitor)[1:], sep="\n")
         stops = [(task, decision) for task, (decision, _) in results.items() if decision.stop]
-        task, surest = max(stops, key=lambda stop: stop[1].failure)
-        print(f"  For example, {task}: {surest.reason}.", flush=True)
+        for task, surest in sorted(stops, key=lambda stop: stop[1].failure)[-1:]:
+            print(f"  For example, {task}: {surest.reason}.", flush=True)
 
 
 if __name__ == "__main__":

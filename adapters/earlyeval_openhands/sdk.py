@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,19 +24,20 @@ def watch(
     task: str | None = None,
     graded: bool = False,
     benchmark: str = "",
+    tasks: Sequence[str] = (),
 ) -> Watcher:
     """Let a local or remote `Conversation` be skipped or stopped. Call it before `run()`.
 
     `monitor` defaults to that of `earlyeval run`, or else to the project's settings. `task` and
     `benchmark` default to the conversation's tags of those names. Set `graded` if you will call
-    `grade` on each watcher.
+    `grade` on each watcher. `tasks` has the task of each run that the job plans.
     """
     kind = _kind(conversation)
     # Under `earlyeval run`, the conversation has had a watcher since it was built.
     watcher: Watcher | None = vars(conversation).get("_earlyeval")
     if watcher and watcher.instance.in_benchmark:
         return watcher
-    instance = _instance(conversation, monitor or launched(), task, benchmark, graded=graded)
+    instance = _instance(conversation, monitor or launched(), task, benchmark, tasks, graded=graded)
     return watcher.assign(instance) if watcher else kind(conversation, instance)
 
 
@@ -88,6 +89,7 @@ def _instance(
     monitor: Monitor,
     task: str | None = None,
     benchmark: str = "",
+    tasks: Sequence[str] = (),
     *,
     graded: bool = True,  # the script may yet call `watch` and `grade`
 ) -> Instance:
@@ -115,6 +117,7 @@ def _instance(
         agent=model,
         graded=graded,
         benchmark=benchmark,
+        tasks=tasks,
     )
     task = task or tags.get("task") or monitor.task
     return Instance(sweep, task, conversation.id.hex, steps=not acp)

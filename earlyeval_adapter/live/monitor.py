@@ -76,7 +76,7 @@ class Monitor:
         #: The pinned model, and its file or bundled name. None lets each job find its history.
         self.model: Model | None = None
         self.model_source = self.baseline = ""
-        self._opened: dict[tuple[str, str], Sweep] = {}
+        self._opened: dict[tuple[str, str, bool], Sweep] = {}
         self._shared: dict[tuple[str, str], Shared] = {}
         self.connection = Connection(server, token or variable("token").strip()) if server else None
         self._began = time.time()
@@ -164,8 +164,9 @@ class Monitor:
             named=bool(self.job),
         )
         # No lock, which a fork could inherit while another thread holds it.
-        return self._opened.get((job.key, shard)) or self._opened.setdefault(
-            (job.key, shard), self.open(opening, tasks=tasks, graded=graded)
+        key = (job.key, shard, bool(tasks))  # a script may know the plan where a hook did not
+        return self._opened.get(key) or self._opened.setdefault(
+            key, self.open(opening, tasks=tasks, graded=graded)
         )
 
     def open(self, opening: Opening, *, tasks: Sequence[str], graded: bool) -> Sweep:

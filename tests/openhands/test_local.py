@@ -277,8 +277,9 @@ def test_conversations_with_no_task_are_one_job_and_finish(hooked, launch, conve
 def test_calling_watch_under_the_hook_makes_one_run(hooked, launch, converse, llm):
     monitor = launch()
     conversation = converse()
-    watch(conversation, task="hard-0")
+    watch(conversation, task="hard-0", tasks=HARD)
     conversation.run()
+    assert [job.planned for job in monitor.ledger.sweeps()] == [len(HARD)]
     assert [(record.task, record.flag.step) for record in records(monitor)] == [("hard-0", 3)]
 
 
