@@ -98,13 +98,14 @@ def _measure(host: Host, corpus: Path, home: Path, baseline: straightforward.Mod
 def _crowded(host: Host, corpus: Path, home: Path) -> Times:
     """As `_measure` begins, in a sweep that already has many graded runs."""
     runs = read_runs(corpus / host.sweep)
-    sweep = Monitor(host.model, "shadow", home=home).sweep("crowded")
+    sweep = Monitor(host.model, "shadow", home=home, job="one").sweep("crowded")
     for run in islice(cycle(runs), _CROWD):
         sweep.watch(run.task).grade(bool(run.resolved))
     times: Times = defaultdict(list)
-    monitor = Monitor(host.model, "shadow", home=home)
+    monitor = Monitor(host.model, "shadow", home=home, job="one")
     with timed(times["open"]):
         sweep = monitor.sweep("crowded")
+        sweep.watch(runs[0].task)
     for run in runs:
         _play(host, sweep, run, times)
     return times
@@ -113,8 +114,8 @@ def _crowded(host: Host, corpus: Path, home: Path) -> Times:
 def table(corpus: Path, home: Path, baseline: straightforward.Model) -> Iterator[list[str]]:
     measured = [_measure(host, corpus, home, baseline) for host in HOSTS]
 
-    def row(work: str, target: str, cell: Callable[[Times], str]) -> list[str]:
-        return [work, target, *map(cell, measured)]
+    def row(work: str, cell: Callable[[Times], str]) -> list[str]:
+        return [work, *map(cell, measured)]
 
     def ms(key: str, percentile: int = 50) -> Callable[[Times], str]:
         return lambda times: f"{np.percentile(times[key] or np.nan, percentile):.2f}"
@@ -122,21 +123,19 @@ def table(corpus: Path, home: Path, baseline: straightforward.Model) -> Iterator
     def ratio(times: Times) -> str:
         return f"{np.median(times['baseline']) / np.median(times['100']):.0f}"
 
-    yield ["Milliseconds", "Target", *(host.name for host in HOSTS)]
-    yield row(
-        "steps timed (of them, flags)", "", lambda t: f"{len(t['step']):,} ({len(t['flag'])})"
-    )
-    yield row("a step, median", "under 1", ms("step"))
-    yield row("a step, p99", "under 5", ms("step", 99))
-    yield row("a step that raises a flag", "", ms("flag"))
-    yield row("step 100", "", ms("100"))
-    yield row("step 100, the straightforward way", "", ms("baseline"))
-    yield row("times as fast", "25", ratio)
-    yield row("step 2,000", "no slower", ms("2000"))
-    yield row("a 10 MB observation", "under 10", ms("observation"))
-    yield row("a 10 MB argument", "", ms("argument"))
-    yield row("starting a run", "", ms("start"))
-    yield row("ending and grading a run", "", ms("end"))
+    yield ["Milliseconds", *(host.name for host in HOSTS)]
+    yield row("steps timed (of them, flags)", lambda t: f"{len(t['step']):,} ({len(t['flag'])})")
+    yield row("a step, median", ms("step"))
+    yield row("a step, p99", ms("step", 99))
+    yield row("a step that raises a flag", ms("flag"))
+    yield row("step 100", ms("100"))
+    yield row("step 100, the straightforward way", ms("baseline"))
+    yield row("times as fast", ratio)
+    yield row("step 2,000", ms("2000"))
+    yield row("a 10 MB observation", ms("observation"))
+    yield row("a 10 MB argument", ms("argument"))
+    yield row("starting a run", ms("start"))
+    yield row("ending and grading a run", ms("end"))
 
 
 def crowded_table(corpus: Path, home: Path) -> Iterator[list[str]]:
