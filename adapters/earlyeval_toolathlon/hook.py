@@ -30,6 +30,8 @@ SIDECAR = "earlyeval.json"
 SERVERS = "server-*.json"
 #: Of the states that a resumed sweep does not run again, the one nearest to a stop.
 STOPPED = "max_turn_exceeded"
+#: The launcher loads its model at the first request, which took over 2 seconds on a busy machine.
+_WAIT = 10.0
 
 
 def activate() -> None:
@@ -50,7 +52,7 @@ def _connect(servers: list[Json], agent: Any) -> _ServedRun | None:
     with suppress(Exception):
         about = describe(agent, [server["launch"] for server in servers])
         start = {"task": about["task_dir"].rpartition("/")[2], "prompt": agent.task_config.task_str}
-        clients = (Client(server["url"], server["token"]) for server in servers)
+        clients = (Client(server["url"], server["token"], timeout=_WAIT) for server in servers)
         runs = [_ServedRun(client, about, about["run"], **start) for client in clients]
         # A server takes only the runs of its own launch. One that was silent may yet answer.
         return max((run for run in runs if not run.refused), key=lambda run: run.started)

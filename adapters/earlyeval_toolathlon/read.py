@@ -100,8 +100,11 @@ def run_in(folder: Path) -> Run:
     run = _run(log, folder.name, _read_if_there(folder / RESULT), status)
     if ending and run.resolved is None:  # its container or its verifier never got to work
         run = evolve(run, resolved=False, error=True)
-    # An agent that we were not attached to writes no stamp, so the scheduler's sidecar has one.
-    return run.stamped(_stamp(log) or _read_if_there(folder / SIDECAR).get("stamp"))
+    stamp = _stamp(log)
+    # If we were not in the agent, or lost touch with it, only the scheduler knows its draw.
+    if not stamp or (stamp.get("offline") and not stamp["stopped"]):
+        stamp = _read_if_there(folder / SIDECAR).get("stamp")
+    return run.stamped(stamp)
 
 
 def _stamp(log: Json) -> Json | None:

@@ -60,6 +60,13 @@ def test_outcomes_are_those_of_toolathlons_own_reports(tmp_path):
     assert "SECRET" not in repr(runs)
 
 
+@pytest.mark.parametrize("stamp", [None, {"stopped": False, "finish_chance": 1.0, "offline": True}])
+def test_a_run_that_could_not_ask_for_its_stamp_keeps_the_schedulers_draw(tmp_path, stamp):
+    dump(tmp_path / "a", "a", {"pass": True}, key_stats={"earlyeval": stamp})
+    write(tmp_path / "a/earlyeval.json", {"stamp": {"stopped": False, "finish_chance": 0.4}})
+    assert saved(tmp_path)["a"].finish_chance == 0.4
+
+
 def test_tasks_lost_to_infrastructure_are_errors_that_count_as_not_passed(tmp_path):
     split = tmp_path / "dumps/finalpool"
     dump(split / "outage", "outage", {"pass": None}, status="failed")
