@@ -19,7 +19,7 @@ from earlyeval_toolathlon.hook import SERVERS, SIDECAR, STOPPED, describe, ident
 
 #: Toolathlon copies `configs/` into each container.
 CLIENT = "configs/earlyeval"
-PLACE = "To watch its steps, run `python -m earlyeval_toolathlon` once in the checkout"
+PLACE = "To watch steps in containers, run `python -m earlyeval_toolathlon` once in Toolathlon"
 
 
 def _open(folder: Path, about: Json, tasks: Sequence[str] = ()) -> Sweep:
@@ -179,19 +179,18 @@ class _Scheduler:
 
         script, *arguments = command[command.index("bash") + 1 :]
         task_dir, _, _, model, provider, max_steps, config_file = arguments[:7]
-        if not script.endswith("decoupled.sh"):
-            loop, blind = "TaskAgent", "" if any(Path(CLIENT).glob(SERVERS)) else PLACE
-        elif runs_claude_sdk(arguments):
-            loop, blind = "claude_agent_sdk", "The claude_agent_sdk loop has no hook for steps"
+        if script.endswith("decoupled.sh"):
+            steps = not runs_claude_sdk(arguments)
+            loop = "PrettyDecoupledTaskAgent" if steps else "claude_agent_sdk"
         else:
-            loop, blind = "PrettyDecoupledTaskAgent", ""
-        if blind and self._warn:
-            self._warn = False
-            hosts.log.warning(f"each task is judged only once, before it starts. {blind}")
+            loop, steps = "TaskAgent", any(Path(CLIENT).glob(SERVERS))
+            if self._warn and not steps:
+                self._warn = False
+                hosts.log.warning(PLACE)
         settings = read_json(Path(config_file))["agent"]
         settings["model"] |= {"short_name": model, "provider": provider}
         config, limits = AgentConfig.from_dict(settings), [int(max_steps), True, False]
-        return identify(folder, task_dir, loop, config, limits), not blind
+        return identify(folder, task_dir, loop, config, limits), steps
 
 
 def _write_skip(folder: Path, about: Json) -> None:

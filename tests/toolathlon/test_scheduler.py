@@ -155,7 +155,7 @@ def test_without_a_hook_for_steps_a_task_is_judged_before_it_starts(
     assert "python -m earlyeval_toolathlon" in done.stderr
     monkeypatch.setenv("TOOLATHLON_AGENT_FRAMEWORK", "claude_agent_sdk")
     done = earlyeval("run", *sweep(["harder"], "claude", "decoupled"), cwd=checkout)
-    assert "claude_agent_sdk loop has no hook" in done.stderr
+    assert "judged once" in done.stderr
     assert [run.skipped for run in records().values()] == [True, True]
     assert not (checkout / "starts.log").exists()
 
