@@ -85,7 +85,8 @@ def credit_runs(records: Iterable[RunRecord]) -> list[Credit]:
     total = sum(1 / q for _, _, q in graded) or 1
     rate = sum(passed / q for passed, _, q in graded) / total
     surprise = sum((passed - p) / q for passed, p, q in graded) / total
-    return [_credit(run, p, q, rate, surprise) for run, p, q in drawn]
+    lost = sum(1 / q for run, _, q in drawn if run.error and run.outcome is False) / total
+    return [_credit(run, p, q, rate, surprise, lost) for run, p, q in drawn]
 
 
 def estimate(credited: Sequence[Credit]) -> Estimate | None:
@@ -170,11 +171,14 @@ def _calibrated(runs: Sequence[RunRecord]) -> list[float]:
     return [*map(float, chances)]
 
 
-def _credit(run: RunRecord, p: float, q: float, rate: float, surprise: float) -> Credit:
-    """`rate` is the mean outcome of the graded runs, and `surprise` its excess over predictions."""
+def _credit(
+    run: RunRecord, p: float, q: float, rate: float, surprise: float, lost: float
+) -> Credit:
+    """Of the graded runs: the pass `rate`, its `surprise` over predictions, the errors `lost`."""
     if run.draw and not q:
         return Credit(run, float(run.draw.verdict == "success"), guessed=True)
-    planned, amplified = p * (1 - p) * (1 / q - 1), (1 - q) / q**2
+    # An error fails the surest run too, and those are so seldom finished that none may show it.
+    planned, amplified = ((1 - lost) * p * (1 - p) + lost * p**2) * (1 / q - 1), (1 - q) / q**2
     if run.stopped:
         return Credit(run, p, planned=planned, chance=p)
     if left_out(run):

@@ -63,7 +63,7 @@ def test_half_the_cost_buys_a_closer_score_than_a_random_half(planned):
 @pytest.mark.parametrize("case", checks.CHANGES)
 def test_the_score_and_the_ceiling_hold_when_history_misleads(case):
     found = measure([fold()], 100, change=checks.CHANGES[case])
-    assert abs(found.mean("offset")) < max(0.3, 3 * found.noise)
+    assert abs(found.mean("offset")) < 0.3 + 2 * found.noise
     assert found.mean("covered") >= 0.9
     assert found.mean("saved") > (65 if case == "Fails everything" else 47)
 

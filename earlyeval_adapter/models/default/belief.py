@@ -139,7 +139,8 @@ class JobBelief:
         """With the odds of a breakthrough multiplied by `caution`."""
         half = len(ABILITY)
         usual, leap = curves[..., :half] @ self._mix[:half], curves[..., half:] @ self._mix[half:]
-        return (usual + caution * leap) / (1 + (caution - 1) * self._leap)
+        chances: Floats = (usual + caution * leap) / (1 + (caution - 1) * self._leap)
+        return chances
 
     def _odds(self, curve: Floats, caution: float, shift: float) -> float:
         chance = float(self._chances(curve, caution))
