@@ -188,6 +188,8 @@ class SweepRecord:
     planned: int = 0
     #: Unix time of the latest launch.
     opened: float = 0.0
+    #: The latest launch that opened its folder again, even with nothing left to run.
+    resumed_by: str = ""
     #: Why the breaker tripped.
     tripped: str = ""
 

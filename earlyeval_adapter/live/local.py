@@ -96,6 +96,10 @@ class LocalSweep:
         self._graded = graded
         self._shared = shared
         self._impatient_until = 0.0
+        if opening.whole:
+            with suppress(SetupError), ledger.transaction(self.wait()):
+                if job := current_job(ledger, opening)[0]:
+                    ledger.save_sweep(evolve(job, resumed_by=opening.launch))
         if ledger.home.disabled:
             self._say("disabled", "stopping is disabled. `earlyeval enable` turns it on")
 

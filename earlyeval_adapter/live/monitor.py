@@ -177,12 +177,14 @@ class Monitor:
         return Sweep(session, Guard(self.home, self.launch), folder=folder, task=self.task)
 
     def jobs(self) -> list[SweepRecord]:
-        """Those in this ledger with a run of this launch, from any of its processes."""
+        """Those in this ledger that this launch ran or resumed, from any of its processes."""
         if self.connection:
             return []
         return self.ledger.sweeps(
-            "json_extract(record, '$.opened') > ? AND EXISTS (SELECT 1 FROM runs"
+            "json_extract(record, '$.resumed_by') = ?"
+            " OR json_extract(record, '$.opened') > ? AND EXISTS (SELECT 1 FROM runs"
             " WHERE sweep = sweeps.id AND json_extract(runs.record, '$.launch') = ?)",
+            self.launch,
             self._began - 60,  # in case the clock was set back
             self.launch,
         )

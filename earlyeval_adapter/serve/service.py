@@ -7,6 +7,7 @@ import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
 
 from attrs import asdict, define, fields_dict
 
@@ -45,6 +46,8 @@ class _Open:
 
 def handlers(monitor: Monitor) -> dict[str, Callable[[Json], Json]]:
     """The whole protocol."""
+    if monitor.watching and monitor.policy.reads_steps:
+        import_module("lightgbm")  # it takes a second, which the first client would not wait
     service = Service(_Sweeps(monitor).find)
     return {
         "about": lambda _: monitor.check(),

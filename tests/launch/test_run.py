@@ -89,6 +89,13 @@ def test_a_long_job_shows_its_progress(toy):
         process.communicate(b"\n", timeout=60)
 
 
+def test_resuming_a_finished_job_gives_its_score(launch):
+    launch(SWEEP)
+    again = "from earlyeval_adapter import Monitor\n"
+    again += "Monitor().sweep(host='toy', folder='out', config={'prompt': 'fix it'})"
+    assert "1 stopped" in launch(again).stderr
+
+
 def test_json_is_alone_on_stdout(launch):
     done = launch(SWEEP + "print('its own output')", "--json")
     result = json.loads(done.stdout)
