@@ -70,7 +70,10 @@ class Monitor:
         #: Shards that give the same one share a job.
         self.job = job or variable("job")
         self.launch = variable("launch") or uuid.uuid4().hex
-        self.settings = shlex.split(variable("set")) if settings is None else [*settings]
+        try:
+            self.settings = shlex.split(variable("set")) if settings is None else [*settings]
+        except ValueError as error:
+            raise InputError(f"EARLYEVAL_SET: {error}") from error
         self.home = Home(home)
         self.ledger = Ledger(self.home)
         #: The pinned model, and its file or bundled name. None lets each job find its history.

@@ -101,10 +101,10 @@ def score_lines(report: Report) -> Iterator[str]:
 
 
 def savings_line(report: Report) -> str:
-    if report.savings:
-        return f"Saved about {saved(report.savings)}."
+    if (found := report.savings) and (found.cost or found.seconds or found.work[1].total):
+        return f"Saved about {saved(found)}."
     if report.counts.stopped:
-        return "Too few runs have finished to tell what was saved."
+        return "Too little is known of the runs' cost to tell what was saved."
     if any(run.hold == "reopened" for run in report.records):
         return "Nothing was saved: the skipped and stopped runs were reopened."
     if report.would_save:

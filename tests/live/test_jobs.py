@@ -1,6 +1,8 @@
 """Which runs share a score, and which earlier jobs a job learns from."""
 
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -111,3 +113,31 @@ def test_a_bundled_history_is_found_by_the_task_and_a_pinned_model_learns_nothin
         ("swe-bench-verified", ()),
         ("toolathlon", ()),
     ]
+
+
+WORKER = """
+import sys
+from earlyeval_adapter import Monitor
+from earlyeval_adapter.live import local
+
+local.WAIT_SECONDS = 120
+tasks = [f"private-{number}" for number in range(60)]
+sweep = Monitor(None, "sampled", job="one", settings=["salt=1"]).sweep("shared", tasks=tasks * 4)
+for task in tasks:
+    if not (watch := sweep.watch(task)).stopped:
+        watch.grade(int(task[-1]) % 2 == 0)
+"""
+
+
+@pytest.mark.slow
+def test_processes_share_a_spend_and_balance_each_tasks_attempts():
+    workers = [subprocess.Popen([sys.executable, "-c", WORKER]) for _ in range(4)]
+    assert [worker.wait(300) for worker in workers] == [0] * 4
+    with open_ledger() as ledger:
+        [job] = ledger.sweeps()
+        runs = ledger.runs(job.id)
+    assert len(runs) == 240
+    assert 90 < sum(run.skipped for run in runs) < 150
+    for task in {run.task for run in runs}:
+        draws = [run.draw for run in runs if run.task == task]
+        assert abs(sum(draw.finished - draw.finish_chance for draw in draws)) < 1
