@@ -49,6 +49,7 @@ def test_a_job_with_no_model_is_sampled_killed_resumed_and_reopened(new_rig):
 
     rig = new_rig(script)
     rig.tasks(*TASKS)
+    rig.env["EARLYEVAL_SET"] = "salt=1"  # the same random numbers in every test run
     retries, series = ["--max-retries", "2"], ["--pk", "sweep=job"]  # which no resume repeats
     with rig.start(*rig.harbor(*PLAIN, "-k", "3", *retries, *PLUGIN, *series)) as process:
         try:
@@ -95,7 +96,7 @@ def test_shards_skip_through_a_server_and_share_a_score_until_the_prompt_is_edit
     rig = new_rig(one_command)
     rig.tasks(*TASKS)
     rig.env["EARLYEVAL_TOKEN"] = "made-up-for-this-test-only"
-    with rig.start("earlyeval", "serve", "--policy", "sampled", "--port", "0") as server:
+    with rig.start("earlyeval", "serve", "--policy=sampled", "--set=salt=1", "--port=0") as server:
         try:
             url = next(filter(None, (re.search(r"http://[\d.]+:\d+", x) for x in server.stdout)))[0]
             rig.env["EARLYEVAL_HOME"] = str(rig.folder / "elsewhere")

@@ -107,7 +107,7 @@ def test_a_job_with_no_model_is_sampled_killed_resumed_and_reopened(new_rig):
     rig = new_rig(brief)
     tasks = [f"{kind}-{n}" for kind in ("pass", "fail") for n in range(6)]
     command = prepared(rig, "terminus-2", *tasks)
-    launcher = ["earlyeval", "run", "--policy", "sampled", "--"]
+    launcher = ["earlyeval", "run", "--policy", "sampled", "--set", "salt=1", "--"]
     # The launcher cannot pass on a kill -9, so that goes to the process that it started.
     noted = ["sh", "-c", 'echo $$ > pid; exec "$@"', "sh"]
     with rig.start(*launcher, *noted, *command, "--n-attempts=2", "--n-concurrent=1") as process:
