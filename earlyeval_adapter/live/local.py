@@ -308,7 +308,9 @@ class LocalRun:
     def _admit(self, start: Start) -> None:
         """Forecast the run, and draw it if that is to be done before it starts."""
         record, policy = self._record, self._sweep.policy
-        job = self._sweep.job_of(record)
+        # A fork waits for the connection. One in the middle of a large product would hang OpenBLAS.
+        with self._ledger.connected():
+            job = self._sweep.job_of(record)
         with self._ledger.transaction():
             job.sync()
             judge = Judge(job.state, record.task)
