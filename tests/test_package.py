@@ -65,4 +65,4 @@ def test_installed_outside_the_checkout_it_trains_and_replays(tmp_path, source):
     earlyeval("train old.jsonl -o m")
     summary = earlyeval("replay new.jsonl --model m --policy dual --html page.html")["summary"]
     assert summary["steps_saved"] > 10
-    assert len(earlyeval("models")["models"]) == 3
+    assert len(earlyeval("models")["models"]) == 5
