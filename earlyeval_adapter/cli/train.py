@@ -100,11 +100,10 @@ def _with_ledger(model: Model | None, name: str) -> Model:
     """With that series' jobs and those that it learned from, which are all of one benchmark."""
     from attrs import evolve
 
-    from earlyeval_adapter.ledger.home import Home
+    from earlyeval_adapter.ledger.changes import open_ledger
     from earlyeval_adapter.ledger.memory import model_of, past_jobs
-    from earlyeval_adapter.ledger.store import Ledger
 
-    with Ledger(Home()) as ledger:
+    with open_ledger() as ledger:
         last = ledger.find_sweep(name)
         series = [job for job in ledger.series(last.name) if job.benchmark == last.benchmark]
         ids = {*last.learned_from, *(job.id for job in series)}
