@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import cycle
 from pathlib import Path
@@ -124,3 +124,13 @@ def measure(
         job = change(fold, how) if change else fold
         found.append(assess(job, job.play(loaded, how), unit))
     return Figures(found)
+
+
+def show(rows: Iterator[Sequence[object]], title: str = "") -> None:
+    """As a Markdown table, each row as soon as it is measured. The first is the header."""
+    head = next(rows)
+    if title:
+        click.echo(f"\n{title}")
+    click.echo(f"\n| {' | '.join(map(str, head))} |\n{'|---' * len(head)}|")
+    for row in rows:
+        click.echo(f"| {' | '.join(map(str, row))} |")

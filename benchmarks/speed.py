@@ -4,22 +4,14 @@ from __future__ import annotations
 
 import os
 import platform
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
 
 from benchmarks import speed_jobs, speed_live
-from benchmarks.corpus import corpus_argument
+from benchmarks.corpus import corpus_argument, show
 from benchmarks.speed_commands import Commands
-
-
-def _print(rows: Iterator[Sequence[object]]) -> None:
-    head = next(rows)
-    click.echo(f"\n| {' | '.join(map(str, head))} |\n{'|---' * len(head)}|")
-    for row in rows:
-        click.echo(f"| {' | '.join(map(str, row))} |")
 
 
 @click.command(help=__doc__)
@@ -33,17 +25,17 @@ def main(corpus: Path, tenfold: bool, training: bool) -> None:
         scratch = Path(folder)
         commands = Commands(corpus, scratch)
         if tenfold:
-            _print(commands.tenfold_table())
+            show(commands.tenfold_table())
         if training:
-            _print(commands.training_table())
+            show(commands.training_table())
         if tenfold or training:
             return
         baseline, seconds = commands.baseline()
-        _print(speed_live.table(corpus, scratch, baseline))
-        _print(speed_live.crowded_table(corpus, scratch))
-        _print(speed_live.following_table(corpus))
-        _print(speed_jobs.table(corpus, scratch))
-        _print(commands.table(seconds))
+        show(speed_live.table(corpus, scratch, baseline))
+        show(speed_live.crowded_table(corpus, scratch))
+        show(speed_live.following_table(corpus))
+        show(speed_jobs.table(corpus, scratch))
+        show(commands.table(seconds))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from unittest.mock import patch
 import click
 from attrs import evolve, field, frozen
 
-from benchmarks.corpus import Figures, assess, corpus_argument, measure, sweeps, trainer
+from benchmarks.corpus import Figures, assess, corpus_argument, measure, show, sweeps, trainer
 from earlyeval_adapter import Policy, load_policy
 from earlyeval_adapter.models.file import Model, blank_model
 from earlyeval_adapter.policy.budget import Budget
@@ -168,13 +168,6 @@ def savings_rows(strong: dict[str, list[Fold]], seeds: int) -> Iterator[list[str
         yield row
 
 
-def show(title: str, rows: Iterator[list[str]]) -> None:
-    headers = next(rows)
-    click.echo(f"\n{title}\n\n| {' | '.join(headers)} |\n{'|---' * len(headers)}|")
-    for row in rows:
-        click.echo(f"| {' | '.join(row)} |")
-
-
 @click.command(help=__doc__)
 @corpus_argument
 @click.option("--seeds", default=30, show_default=True)
@@ -182,8 +175,8 @@ def main(corpus: Path, seeds: int) -> None:
     strong = {name: held_out(corpus, name, agents) for name, agents in STRONG.items()}
     [weak] = held_out(corpus, "terminal-bench", [WEAK])
     title = "Mean absolute error in points (of the worst agent), mean error, and steps saved"
-    show(title, scenario_rows(strong["terminal-bench"], weak, seeds))
-    show("Steps saved, with a fixed share and as shipped", savings_rows(strong, seeds))
+    show(scenario_rows(strong["terminal-bench"], weak, seeds), title)
+    show(savings_rows(strong, seeds), "Steps saved, with a fixed share and as shipped")
 
 
 if __name__ == "__main__":

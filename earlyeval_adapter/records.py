@@ -263,6 +263,10 @@ class Start:
     #: False for a run that is already under way, so that it is too late to skip it.
     judge: bool = True
 
+    def unrecorded(self) -> RunRecord:
+        """Stands in for the run's record while no ledger has one."""
+        return RunRecord(id=0, sweep="", run=self.run, task=self.task, attempt=0)
+
 
 @frozen(kw_only=True)
 class End:

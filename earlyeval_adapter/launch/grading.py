@@ -21,6 +21,7 @@ from earlyeval_adapter.adapter import adapters
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.launch import labels
 from earlyeval_adapter.launch.process import POLL_SECONDS
+from earlyeval_adapter.ledger.marker import folders_of
 from earlyeval_adapter.live.guard import log
 from earlyeval_adapter.live.monitor import Monitor
 from earlyeval_adapter.records import RunRecord
@@ -166,9 +167,9 @@ class Grading:
                 if run.ended and not run.stopped and (run.outcome is None or run.grader_error)
                 if last or self._not_before.get(run.id, 0) <= time.monotonic()
             ]
-            for shard, folder in {run.shard: run.folder for run in own}.items():
+            for shard, folder in folders_of(own).items():
                 if adapter and adapter.rows and (batch := [r for r in due if r.shard == shard]):
-                    yield adapter.rows, Path(folder), batch
+                    yield adapter.rows, folder, batch
 
     def _grade(self, rows: dict[str, str], runs: list[RunRecord]) -> None:
         if not (runs := [run for run in runs if run.run in rows]) or self._cancelled.is_set():

@@ -11,7 +11,7 @@ from attrs import Factory, define, evolve
 
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.ledger.changes import graded, writing
-from earlyeval_adapter.ledger.marker import MARKER, markers_near, token_of
+from earlyeval_adapter.ledger.marker import MARKER, folders_of, markers_near, token_of
 from earlyeval_adapter.ledger.store import Ledger
 from earlyeval_adapter.live.summary import write_score
 from earlyeval_adapter.records import RunRecord, SweepRecord
@@ -82,7 +82,7 @@ def read_labels(ledger: Ledger, paths: Iterable[Path], sweep: str | None) -> Lab
 def label_from_folder(ledger: Ledger, sweep: SweepRecord) -> None:
     """Take in any grader's report in the job's folder that is newer than the runs' labels."""
     runs, labels = ledger.runs(sweep.id), Labels()
-    for shard, folder in {run.shard: Path(run.folder) for run in runs if run.folder}.items():
+    for shard, folder in folders_of(runs).items():
         for report in swebench.reports(folder) if token_of(folder) == shard else ():
             found = _read_report(report, _runs_in(ledger, shard))
             written = report.stat().st_mtime

@@ -10,7 +10,7 @@ from attrs import evolve
 from earlyeval_adapter.adapter import adapters
 from earlyeval_adapter.errors import InputError
 from earlyeval_adapter.ledger.changes import writing
-from earlyeval_adapter.ledger.marker import token_of
+from earlyeval_adapter.ledger.marker import folders_of, token_of
 from earlyeval_adapter.ledger.store import Ledger
 from earlyeval_adapter.records import RunRecord, SweepRecord
 from earlyeval_adapter.runs.files import reason
@@ -36,7 +36,7 @@ def reopen(ledger: Ledger, sweep: SweepRecord, only: Path | None = None) -> list
     `only` is the one folder to reopen, wherever it is now.
     """
     runs = ledger.runs(sweep.id)
-    folders = {run.shard: Path(run.folder) for run in runs if run.folder}  # the latest place
+    folders = folders_of(runs)
     if only:
         folders = {token_of(only): only.absolute()}
         runs = [run for run in runs if run.shard in folders]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
 from earlyeval_adapter.errors import InputError, SetupError
+from earlyeval_adapter.records import RunRecord
 
 #: Not hidden, so that `rm -r folder/*` takes it too.
 MARKER = "earlyeval-job.txt"
@@ -35,6 +37,11 @@ def mark(folder: Path) -> str:
     except OSError as error:
         raise SetupError(f"{marker}: {error.strerror}") from error
     return token_of(folder)
+
+
+def folders_of(runs: Iterable[RunRecord]) -> dict[str, Path]:
+    """Where each of these runs' output folders last was, by its token."""
+    return {run.shard: Path(run.folder) for run in runs if run.folder}
 
 
 def markers_near(path: Path) -> list[Path]:

@@ -231,9 +231,7 @@ class LocalRun:
         """`record` is None if the start is waiting for the ledger. The run then finishes."""
         self._sweep = sweep
         self._ledger = sweep.ledger
-        self._record = record or RunRecord(
-            id=0, sweep="", run=start.run, task=start.task, attempt=0
-        )
+        self._record = record or start.unrecorded()
         self._change = Change(opening=sweep.opening, run=start.run, id=self._record.id)
         self._prompt = start.prompt
         self._meter = Meter(start.prompt)

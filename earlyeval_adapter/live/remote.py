@@ -107,9 +107,8 @@ class ServedRun:
 
     @property
     def stamp(self) -> Stamp:
-        start = self._start
-        unheard = RunRecord(id=0, sweep="", run=start.run, task=start.task, attempt=0)
-        stamp: Stamp = self._remote.details.get("stamp") or stamp_of(unheard, self.decision)
+        told: Stamp | None = self._remote.details.get("stamp")
+        stamp = told or stamp_of(self._start.unrecorded(), self.decision)
         return {**stamp, "stopped": self._remote.stopped}
 
     def begin(self, prompt: str) -> None:

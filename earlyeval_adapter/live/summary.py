@@ -5,13 +5,12 @@ from __future__ import annotations
 import json
 from collections import Counter
 from contextlib import suppress
-from pathlib import Path
 
 from attrs import Factory, define
 
 from earlyeval_adapter.errors import EarlyEvalError, SetupError
 from earlyeval_adapter.ledger.changes import open_ledger
-from earlyeval_adapter.ledger.marker import token_of
+from earlyeval_adapter.ledger.marker import folders_of, token_of
 from earlyeval_adapter.live.monitor import Monitor
 from earlyeval_adapter.report.sweep import Report, read_report
 from earlyeval_adapter.report.text import closing_lines, faults_line, report_json
@@ -49,7 +48,7 @@ def close(monitor: Monitor) -> Summary:
 
 def write_score(report: Report) -> None:
     """Into the job's folder, if it has just one and that is still the job's."""
-    folders = {run.shard: Path(run.folder) for run in report.records if run.folder}
+    folders = folders_of(report.records)
     if len(folders) != 1:
         return
     [(shard, folder)] = folders.items()

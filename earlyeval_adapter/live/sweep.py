@@ -176,8 +176,7 @@ class Watch:
         """Our record for the host's own log, so that no reader takes a stop for a failure."""
         if self._session:
             return self._session.stamp
-        unwatched = RunRecord(id=0, sweep="", run=self.run, task=self.task, attempt=0)
-        return stamp_of(unwatched, Decision())
+        return stamp_of(Start(task=self.task, run=self.run).unrecorded(), Decision())
 
     def guard(self, where: str) -> AbstractContextManager[None]:
         """Wrap the translation of steps in this."""

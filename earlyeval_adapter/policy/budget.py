@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_left, insort
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -36,13 +37,19 @@ _SURPRISE = 6
 _LASTING, _UPSET = 2, 0.85
 
 
-def evidence(wrong: int, audits: int, level: float) -> float:
-    """An e-process: the mean likelihood ratio of some worse rates of error against `level`."""
+def likelihood_ratio(wrong: int, audits: int, level: float, multiples: Sequence[float]) -> float:
+    """An e-process: the mean likelihood ratio of these multiples of `level` against `level`."""
     logs = [
         wrong * math.log(c) + (audits - wrong) * math.log((1 - c * level) / (1 - level))
-        for c in [c for c in _MULTIPLES if c * level < 1] or [(1 + level) / (2 * level)]
+        for c in multiples
     ]
     return sum(math.exp(min(log, 700)) for log in logs) / len(logs)
+
+
+def evidence(wrong: int, audits: int, level: float) -> float:
+    """That the rate of error is above `level`."""
+    worse = [c for c in _MULTIPLES if c * level < 1] or [(1 + level) / (2 * level)]
+    return likelihood_ratio(wrong, audits, level, worse)
 
 
 class Budget:

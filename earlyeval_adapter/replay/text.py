@@ -12,7 +12,7 @@ from earlyeval_adapter.replay.folds import Fold
 from earlyeval_adapter.replay.simulate import PILOT, ReplayedRun
 from earlyeval_adapter.replay.summary import OverSeeds, Summary, full_score, graded
 from earlyeval_adapter.report.score import score
-from earlyeval_adapter.report.tables import Table, hours, percent
+from earlyeval_adapter.report.tables import Table, hours, keyed, percent
 from earlyeval_adapter.report.text import dollars, saved
 from earlyeval_adapter.text import plural
 
@@ -126,7 +126,6 @@ def _warnings(summary: Summary, fold: Fold, replayed: Sequence[ReplayedRun]) -> 
 
 
 def sweeps_table(summary: Summary) -> Table:
-    """Columns with nothing in them are left out."""
     rows = []
     for fold, found in zip(summary.folds, summary.sweeps, strict=True):
         cost, seconds, error = found.savings.cost, found.savings.seconds, found.error
@@ -142,9 +141,8 @@ def sweeps_table(summary: Summary) -> Table:
         }
         row |= {"Hours saved": hours(seconds.saved) if seconds else None}
         rows.append(row | {key: None if p is None else f"{p:.2f}" for key, p in points.items()})
-    kept = [header for header in rows[0] if any(row[header] for row in rows)]
     note = "Means over the seeds. Errors are in points, and all are at the same cost."
-    return Table("Each sweep", kept, [[row[header] for header in kept] for row in rows], note=note)
+    return keyed("Each sweep", rows, note)
 
 
 def wrong_table(summary: Summary) -> Table:

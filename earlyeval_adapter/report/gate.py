@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +10,7 @@ from typing import Literal
 
 from attrs import frozen
 
-from earlyeval_adapter.policy.budget import TRIP, evidence
+from earlyeval_adapter.policy.budget import TRIP, evidence, likelihood_ratio
 from earlyeval_adapter.policy.policy import Policy
 from earlyeval_adapter.records import RunRecord, Verdict
 from earlyeval_adapter.report.sweep import Report, proven_wrong
@@ -99,11 +98,7 @@ def gate(series: Sequence[Report], heads: Sequence[Verdict] = ()) -> Gate:
 
 def rules_out(rate: float, wrong: int, audits: int) -> bool:
     """The true rate is below `rate`: an e-process, wrong in at most 1 series of 20 at any look."""
-    logs = (
-        wrong * math.log(c) + (audits - wrong) * math.log((1 - c * rate) / (1 - rate))
-        for c in _MULTIPLES
-    )
-    return sum(math.exp(min(log, 700)) for log in logs) >= TRIP * len(_MULTIPLES)
+    return likelihood_ratio(wrong, audits, rate, _MULTIPLES) >= TRIP
 
 
 def _direction(verdict: Verdict, runs: Sequence[RunRecord], job: str, level: float) -> Direction:
